@@ -1,0 +1,223 @@
+//! The command line. Parsing does no I/O.
+
+use std::{ffi::OsString, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand};
+
+use crate::{config::keys::parse_duration, host, runtime::supervisor};
+
+/// Run coding agents unattended: true exit codes, no hangs, no leaked secrets
+#[derive(Parser)]
+#[command(
+    name = "agentproxy",
+    version,
+    max_term_width = 100,
+    after_help = "\
+Examples:
+  agentproxy run --install \"Explain this repository\"
+  git diff | agentproxy run --json \"Review this change\"
+  agentproxy sessions resume last --prompt \"Now fix it\""
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    #[command(flatten)]
+    pub global: Global,
+}
+
+#[derive(Args, Clone)]
+#[command(next_help_heading = "Global options")]
+pub struct Global {
+    /// The agent to use [default: opencode]
+    #[arg(long, global = true, value_name = "ID")]
+    pub provider: Option<String>,
+    /// The folder to work in [default: the current one]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub workspace: Option<PathBuf>,
+    /// A config file that outranks the global and the project's
+    #[arg(long, global = true, value_name = "FILE")]
+    pub config: Option<PathBuf>,
+    /// Trust the workspace's config for this command only
+    #[arg(long, global = true)]
+    pub trust: bool,
+    /// Print one JSON object, also for an error
+    #[arg(long, global = true)]
+    pub json: bool,
+    /// Show more, such as the model's reasoning
+    #[arg(long, global = true)]
+    pub verbose: bool,
+    /// Print redacted diagnostics on stderr
+    #[arg(long, global = true)]
+    pub debug: bool,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Send a prompt to the agent in a new session
+    #[command(after_help = "\
+Examples:
+  agentproxy run \"Add a test for the parser\"
+  agentproxy run --agent plan --timeout 10m \"How would you split this module?\"
+  cargo test 2>&1 | agentproxy run --stdin \"Why does this fail?\"")]
+    Run {
+        /// The prompt. Without it stdin is the prompt; with it, stdin is appended
+        prompt: Option<String>,
+        #[command(flatten)]
+        turn: TurnArgs,
+    },
+    /// Find and resume sessions
+    #[command(subcommand)]
+    Sessions(Sessions),
+    /// Install agents
+    #[command(subcommand)]
+    Providers(Providers),
+    /// Manage the agents' servers that are kept warm
+    #[command(subcommand)]
+    Runtime(Runtime),
+    /// Trust this workspace's config until it changes
+    #[command(after_help = "Examples:\n  agentproxy trust\n  agentproxy trust --revoke")]
+    Trust {
+        /// Forget that it was trusted
+        #[arg(long)]
+        revoke: bool,
+    },
+    #[command(name = host::server::COMMAND, hide = true)]
+    Host {
+        index: PathBuf,
+        id: String,
+        log_level: String,
+        #[arg(long)]
+        private: bool,
+    },
+    #[command(name = supervisor::COMMAND, hide = true)]
+    Supervise { umask: u32, program: OsString, args: Vec<OsString> },
+}
+
+#[derive(Args)]
+pub struct TurnArgs {
+    /// The model, as provider/model or provider/model#variant
+    #[arg(long, short, value_parser = not_empty)]
+    pub model: Option<String>,
+    /// One of the agent's own profiles, such as build or plan
+    #[arg(long, value_parser = not_empty)]
+    pub agent: Option<String>,
+    /// A name to find the session by
+    #[arg(long, value_parser = session_name)]
+    pub name: Option<String>,
+    /// Attach a text, image or PDF file (repeatable)
+    #[arg(long, short, value_name = "PATH")]
+    pub file: Vec<PathBuf>,
+    #[command(flatten)]
+    pub launch: LaunchArgs,
+    /// Use a new runtime, and stop it afterwards
+    #[arg(long)]
+    pub fresh: bool,
+    /// Print one JSON event a line, ending with the result
+    #[arg(long)]
+    pub stream: bool,
+    /// Stop the turn after this long, such as 90s or 10m
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub timeout: Option<Duration>,
+    /// Wait for stdin however long it takes
+    #[arg(long, conflicts_with = "no_stdin")]
+    pub stdin: bool,
+    /// Never read stdin
+    #[arg(long)]
+    pub no_stdin: bool,
+}
+
+#[derive(Args, Default)]
+pub struct LaunchArgs {
+    /// Give the agent a variable: yours, or one with this value (repeatable)
+    #[arg(long, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    /// Install the tested release of the agent if it is missing or too old
+    #[arg(long)]
+    pub install: bool,
+}
+
+#[derive(Args)]
+pub struct SessionRef {
+    /// An apx_ id or its start, a name, the agent's own id, or `last`
+    #[arg(value_name = "SESSION")]
+    pub reference: String,
+}
+
+#[derive(Subcommand)]
+pub enum Sessions {
+    /// List this workspace's sessions, newest first
+    #[command(after_help = "Examples:\n  agentproxy sessions list\n  agentproxy sessions list --all --json")]
+    List(ListArgs),
+    /// Show a session's details, usage and timeline
+    #[command(after_help = "Example:\n  agentproxy sessions show last")]
+    Show(SessionRef),
+    /// Send another prompt, with the same workspace, agent and model
+    #[command(after_help = "Example:\n  agentproxy sessions resume last --prompt \"Now update the docs\"")]
+    Resume {
+        #[command(flatten)]
+        session: SessionRef,
+        /// The prompt. Without it stdin is the prompt; with it, stdin is appended
+        #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
+        prompt: Option<String>,
+        #[command(flatten)]
+        turn: TurnArgs,
+    },
+}
+
+#[derive(Args)]
+pub struct ListArgs {
+    /// Include every workspace
+    #[arg(long)]
+    pub all: bool,
+    /// The most to list, 0 for all [default: 30 on a terminal, else 1000]
+    #[arg(long, short = 'n', value_name = "COUNT")]
+    pub limit: Option<u32>,
+}
+
+#[derive(Subcommand)]
+pub enum Providers {
+    /// Install the tested release into your data folder, through npm
+    #[command(
+        after_help = "Examples:\n  agentproxy providers install opencode\n  agentproxy providers install opencode --major 2"
+    )]
+    Install {
+        id: String,
+        /// The major version [default: the one that can open your existing data]
+        #[arg(long, value_name = "NUMBER")]
+        major: Option<u32>,
+    },
+}
+
+#[derive(Subcommand)]
+pub enum Runtime {
+    /// List the live runtimes
+    #[command(after_help = "Example:\n  agentproxy runtime list --json")]
+    List,
+    /// Start a runtime that stays until it is stopped, also in CI
+    #[command(after_help = "Example:\n  agentproxy runtime start --install")]
+    Start(LaunchArgs),
+    /// Interrupt a runtime's turns and stop it. An attached server is only let go
+    #[command(after_help = "Examples:\n  agentproxy runtime stop rt_3f9c\n  agentproxy runtime stop --all")]
+    Stop {
+        /// A runtime's id or its start
+        #[arg(required_unless_present = "all", conflicts_with = "all", value_parser = not_empty)]
+        id: Option<String>,
+        /// Stop every runtime
+        #[arg(long)]
+        all: bool,
+    },
+}
+
+fn not_empty(text: &str) -> Result<String, &'static str> {
+    if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
+}
+
+fn session_name(name: &str) -> Result<String, &'static str> {
+    match name {
+        _ if name == "last" || name.starts_with("apx_") => Err("`last` and `apx_…` already name sessions"),
+        _ if name.chars().count() > 100 || name.contains(char::is_control) => {
+            Err("use one line of up to 100 characters")
+        }
+        _ => not_empty(name),
+    }
+}

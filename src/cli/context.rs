@@ -1,0 +1,193 @@
+//! What commands share: the config behind its trust gate, the index, the agent and a host.
+
+use std::{cell::OnceCell, path::Path};
+
+use super::{
+    args::{Global, LaunchArgs, SessionRef},
+    format::{DIM, WARN, one_line, paint},
+    providers,
+    ui::Ui,
+};
+use crate::{
+    config::{
+        self, Config, Environment, Flags, Variables,
+        trust::{self, Risk, TrustStore},
+    },
+    host::{Client, Launcher},
+    model::{Code, Error, Result, Session},
+    runtime::Target,
+    service::target::Setup,
+    store::Index,
+};
+
+pub struct Context<'a> {
+    pub env: Environment,
+    pub global: Global,
+    pub ui: &'a Ui,
+    index: OnceCell<Index>,
+}
+
+impl<'a> Context<'a> {
+    pub fn new(env: Environment, global: Global, ui: &'a Ui) -> Self {
+        Self { env, global, ui, index: OnceCell::new() }
+    }
+
+    pub fn flags(&self) -> Flags {
+        let Global { provider, workspace, config, .. } = self.global.clone();
+        Flags { provider, workspace, config }
+    }
+
+    pub fn config(&self) -> Result<Config> {
+        self.config_with(&self.flags())
+    }
+
+    fn config_with(&self, flags: &Flags) -> Result<Config> {
+        let config = config::resolve(&self.env, flags, |risks| self.require_trust(risks))?.config;
+        tracing::debug!(
+            "workspace {}, index {}",
+            config.workspace_path.display(),
+            config.storage.path.display()
+        );
+        Ok(config)
+    }
+
+    pub fn require_trust(&self, risks: &[Risk]) -> Result<()> {
+        let store = TrustStore::new(&self.env);
+        let untrusted = store.untrusted(risks);
+        if untrusted.is_empty() || self.global.trust {
+            return Ok(());
+        }
+        if self.ui.is_interactive() && !self.env.in_ci() {
+            self.ui.note(paint(WARN, "This workspace's config needs your trust:"));
+            untrusted.iter().for_each(|risk| self.ui.note(format!("  {}", one_line(&risk.to_string()))));
+            if self.ui.confirm("Trust it until it changes?")? {
+                return store.remember(risks);
+            }
+        }
+        Err(trust::refusal(&untrusted))
+    }
+
+    pub fn index(&self, config: &Config) -> Result<&Index> {
+        match self.index.get() {
+            Some(index) => Ok(index),
+            None => Index::open(&config.storage.path).map(|index| self.index.get_or_init(|| index)),
+        }
+    }
+
+    pub fn session(&self, config: &Config, session: &SessionRef) -> Result<Session> {
+        self.index(config)?.find_session(&session.reference, &config.workspace_path)
+    }
+
+    /// A session, with the config of its own workspace and provider.
+    pub fn enter(&self, reference: &SessionRef) -> Result<(Session, Config)> {
+        let here = self.config()?;
+        let session = self.session(&here, reference)?;
+        let workspace = &session.workspace_path;
+        if (workspace, &session.provider_id) == (&here.workspace_path, &here.default_provider) {
+            return Ok((session, here));
+        }
+        if self.global.provider.as_ref().is_some_and(|given| *given != session.provider_id) {
+            let message =
+                format!("The session {} belongs to the provider {}.", session.id, session.provider_id);
+            return Err(Error::new(Code::Usage, message, "Leave out --provider."));
+        }
+        if !workspace.is_dir() {
+            let message = format!("The session's workspace {} no longer exists.", workspace.display());
+            return Err(Error::new(Code::Usage, message, "Restore that folder, or start a new run."));
+        }
+        let flags = Flags {
+            provider: Some(session.provider_id.clone()),
+            workspace: Some(workspace.clone()),
+            ..self.flags()
+        };
+        Ok((session, Config { storage: here.storage, ..self.config_with(&flags)? }))
+    }
+
+    /// The provider with its config read and trusted.
+    pub fn setup<'c>(
+        &self,
+        config: &'c Config,
+        launch: &LaunchArgs,
+        model: Option<&str>,
+    ) -> Result<Setup<'c>> {
+        let setup = Setup::read(config, &self.env, self.given_variables(launch)?, model)?;
+        self.require_trust(setup.risks())?;
+        if setup.is_attached() && !launch.env.is_empty() {
+            let message = "--env cannot change the environment of an attached server.";
+            return Err(Error::new(
+                Code::Unsupported,
+                message,
+                "Set the variable where that server is started.",
+            ));
+        }
+        Ok(setup)
+    }
+
+    fn given_variables(&self, launch: &LaunchArgs) -> Result<Variables> {
+        let given = launch.env.iter().map(|entry| {
+            let (name, value) =
+                entry.split_once('=').map_or((entry.as_str(), None), |(name, value)| (name, Some(value)));
+            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+                return Err(Error::new(
+                    Code::Usage,
+                    "--env needs a variable's name.",
+                    "Write --env NAME or --env NAME=VALUE.",
+                ));
+            }
+            let unset = || {
+                Error::new(
+                    Code::Usage,
+                    format!("--env names {name}, which is not set."),
+                    format!("Export it, or write --env {name}=VALUE."),
+                )
+            };
+            Ok((
+                name.to_owned(),
+                value.or(self.env.vars.get(name).map(String::as_str)).ok_or_else(unset)?.to_owned(),
+            ))
+        });
+        given.collect()
+    }
+
+    pub async fn target(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<Target> {
+        if launch.install && setup.needs_install(&self.env).await {
+            providers::install_tested(self, setup.provider, None).await?;
+        }
+        let target = setup.target(&self.env).await?;
+        self.ui.mask(target.secrets.clone());
+        tracing::debug!("the agent gets: {}", target.env.keys().cloned().collect::<Vec<_>>().join(" "));
+        Ok(target)
+    }
+
+    /// The index is opened first, so that a damaged one is reported before anything starts.
+    pub fn launcher(&self, config: &Config) -> Result<Launcher> {
+        self.index(config)?;
+        Ok(Launcher::new(
+            &config.storage.path,
+            if self.global.debug { "debug" } else { &config.logging.level },
+        ))
+    }
+
+    /// In CI the shared host is used only if `runtime start` left one.
+    pub async fn host(&self, config: &Config, fresh: bool) -> Result<Client> {
+        let launcher = self.launcher(config)?;
+        if !fresh && !self.env.in_ci() {
+            return launcher.shared().await;
+        }
+        match if fresh { None } else { launcher.running_shared().await? } {
+            Some(client) => Ok(client),
+            None => launcher.private().await,
+        }
+    }
+
+    pub fn progress(&self, text: &str) {
+        self.ui.note(paint(DIM, text));
+    }
+
+    /// A path as short as it can be said from here.
+    pub fn short_path(&self, path: &Path) -> String {
+        super::format::path(
+            &path.strip_prefix(&self.env.home).map_or(path.into(), |rest| Path::new("~").join(rest)),
+        )
+    }
+}

@@ -1,0 +1,154 @@
+//! Colours, figures and tables for people.
+
+use std::{fmt::Display, path::Path};
+
+use anstyle::{AnsiColor, Style};
+use comfy_table::{ContentArrangement, Table, presets};
+use jiff::{Timestamp, tz::TimeZone};
+use serde::Serialize;
+use textwrap::core::display_width;
+
+use crate::{
+    model::{Change, FileChange, Status, Usage},
+    text::sanitise,
+};
+
+// The terminal's own palette, which is readable on light and dark backgrounds alike.
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARN: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+
+pub fn paint(style: Style, text: impl Display) -> String {
+    format!("{style}{text}{style:#}")
+}
+
+/// The name that a plain enum value has in JSON.
+pub fn name_of(value: impl Serialize) -> String {
+    serde_json::to_value(value).ok().and_then(|name| name.as_str().map(String::from)).unwrap_or_default()
+}
+
+pub fn path(path: &Path) -> String {
+    one_line(&path.to_string_lossy())
+}
+
+pub fn one_line(text: &str) -> String {
+    sanitise(text).replace(['\n', '\t'], " ")
+}
+
+pub fn status(status: Status) -> String {
+    let style = match status {
+        Status::Completed => GOOD,
+        Status::Running => ACCENT,
+        Status::Idle => DIM,
+        Status::Aborted | Status::Interrupted => WARN,
+        Status::Failed => BAD,
+    };
+    paint(style, name_of(status))
+}
+
+pub fn cost(usd: f64) -> String {
+    if usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
+}
+
+pub fn usage(usage: &Usage) -> String {
+    let count = |tokens| indicatif::HumanCount(tokens);
+    let cached = usage.cache_read_tokens + usage.cache_write_tokens;
+    let cached = if cached > 0 { format!(" (+{} cached)", count(cached)) } else { String::new() };
+    let output = count(usage.output_tokens + usage.reasoning_tokens);
+    format!("{}{cached} tokens in, {output} out · {}", count(usage.input_tokens), cost(usage.cost_usd))
+}
+
+pub fn duration(milliseconds: u64) -> String {
+    match milliseconds {
+        ..1000 => format!("{milliseconds}ms"),
+        1000..60_000 => format!("{:.1}s", milliseconds as f64 / 1000.0),
+        _ => format!("{}m {:02}s", milliseconds / 60_000, milliseconds / 1000 % 60),
+    }
+}
+
+pub fn age(then: Timestamp) -> String {
+    match Timestamp::now().duration_since(then).as_secs().max(0) {
+        seconds @ ..60 => format!("{seconds}s ago"),
+        seconds @ ..3600 => format!("{}m ago", seconds / 60),
+        seconds @ ..86_400 => format!("{}h ago", seconds / 3600),
+        seconds => format!("{}d ago", seconds / 86_400),
+    }
+}
+
+pub fn local_time(time: Timestamp) -> String {
+    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+}
+
+pub fn plural(count: usize, noun: &str) -> String {
+    format!("{} {noun}{}", indicatif::HumanCount(count as u64), if count == 1 { "" } else { "s" })
+}
+
+pub fn file(file: &FileChange) -> String {
+    let mark = match file.change {
+        Change::Added => paint(GOOD, "A"),
+        Change::Modified => paint(WARN, "M"),
+        Change::Deleted => paint(BAD, "D"),
+    };
+    let (added, removed) =
+        (paint(GOOD, format!("+{}", file.additions)), paint(BAD, format!("-{}", file.deletions)));
+    format!("{mark} {} {added} {removed}", one_line(&file.path))
+}
+
+/// Columns and rows, if the stream is a terminal.
+pub fn terminal_size(stream: impl std::os::fd::AsFd) -> Option<(usize, usize)> {
+    let size = rustix::termios::tcgetwinsize(stream).ok()?;
+    Some(if size.ws_col == 0 || size.ws_row == 0 {
+        (80, 24)
+    } else {
+        (size.ws_col.into(), size.ws_row.into())
+    })
+}
+
+/// Styled text cut to `width` columns.
+pub fn fit(styled: &str, width: usize) -> String {
+    console::truncate_str(styled, width, "…").into_owned()
+}
+
+/// Aligned columns of styled cells, one row a line. On a terminal a row is cut to its width.
+pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let header =
+        Some(header.iter().map(|title| paint(DIM, title)).collect::<Vec<_>>()).filter(|it| !it.is_empty());
+    let rows: Vec<_> = header.into_iter().chain(rows).collect();
+    let columns = 0..rows.first().map_or(0, Vec::len);
+    let widths: Vec<_> =
+        columns.map(|at| rows.iter().map(|row| display_width(&row[at])).max().unwrap_or(0)).collect();
+    let limit = terminal_size(std::io::stdout()).map(|(columns, _)| columns);
+    let lines = rows.iter().map(|row| {
+        let cells = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - display_width(cell)));
+        let line = cells.collect::<String>();
+        limit.map_or_else(|| line.trim_end().into(), |limit| fit(line.trim_end(), limit))
+    });
+    lines.collect::<Vec<_>>().join("\n")
+}
+
+/// Labelled values, one a line and never cut.
+pub fn fields(fields: &[(&str, String)]) -> String {
+    let width = fields.iter().map(|(label, _)| label.len()).max().unwrap_or(0);
+    let lines = fields.iter().filter(|(_, value)| !value.is_empty());
+    lines
+        .map(|(label, value)| format!("{}  {value}", paint(DIM, format!("{label:width$}"))))
+        .collect::<Vec<_>>()
+        .join("\n")
+}
+
+/// A ruled table of plain cells, wrapped to `width`.
+pub fn grid(mut rows: Vec<Vec<String>>, width: usize) -> String {
+    let mut table = Table::new();
+    table.load_style(presets::UTF8_FULL_CONDENSED).set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_width(width.try_into().unwrap_or(u16::MAX));
+    if !rows.is_empty() {
+        table.set_header(rows.remove(0)).add_rows(rows);
+    }
+    table.to_string()
+}

@@ -1,0 +1,43 @@
+//! `trust`.
+
+use serde_json::json;
+
+use super::{context::Context, format};
+use crate::{
+    config::{self, Variables, trust::TrustStore},
+    model::Result,
+    service::target::Setup,
+};
+
+pub fn run(context: &Context, revoke: bool) -> Result<()> {
+    let store = TrustStore::new(&context.env);
+    if revoke {
+        // The config is not read, so that trust can be taken from a broken one too.
+        let workspace =
+            context.global.workspace.clone().or(context.env.var("AGENTPROXY_WORKSPACE").map(Into::into));
+        let workspace = context.env.absolute(workspace.unwrap_or_default(), &context.env.cwd);
+        let revoked = store.revoke(&fs_err::canonicalize(workspace)?)?;
+        let message = if revoked {
+            "This workspace's config is no longer trusted."
+        } else {
+            "Nothing here was trusted."
+        };
+        return context.ui.report(json!({ "revoked": revoked }), || message.into());
+    }
+    let mut risks = Vec::new();
+    let resolved = config::resolve(&context.env, &context.flags(), |found| {
+        risks.extend_from_slice(found);
+        Ok(())
+    })?;
+    risks.extend_from_slice(Setup::read(&resolved.config, &context.env, Variables::new(), None)?.risks());
+    store.remember(&risks)?;
+    context.ui.report(json!({ "trusted": risks }), || {
+        let lines: String =
+            risks.iter().map(|risk| format!("\n  {}", format::one_line(&risk.to_string()))).collect();
+        if risks.is_empty() {
+            "Nothing in this workspace needs trust.".into()
+        } else {
+            format!("Trusted until it changes:{lines}")
+        }
+    })
+}

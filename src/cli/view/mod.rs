@@ -1,0 +1,158 @@
+//! Shows a turn, on a thread of its own so that a blocked pipe never delays a signal.
+
+mod live;
+mod markdown;
+mod plain;
+
+use std::{
+    io::{self, IsTerminal},
+    sync::mpsc::{self, RecvTimeoutError},
+    time::{Duration, Instant},
+};
+
+use tokio::sync::oneshot;
+
+use super::{
+    format::{self, ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint},
+    ui::{Format, Ui},
+};
+use crate::model::{Event, Result, Stop, TurnResult};
+
+const FRAME: Duration = Duration::from_millis(60);
+const FILES_SHOWN: usize = 20;
+
+enum Update {
+    Event(Event),
+    Stopping,
+    Result(Box<TurnResult>),
+}
+
+trait Screen {
+    fn event(&mut self, event: &Event) -> Result<()>;
+    fn stopping(&mut self) {}
+    fn frame(&mut self) {}
+    fn finish(&mut self, result: &TurnResult) -> Result<()>;
+}
+
+pub struct View {
+    updates: mpsc::Sender<Update>,
+    done: oneshot::Receiver<()>,
+}
+
+impl View {
+    /// `failed` is requested if stdout cannot be written.
+    pub fn start(ui: Ui, verbose: bool, agent: &'static str, failed: Stop) -> Self {
+        let ((updates, pending), (finished, done)) = (mpsc::channel(), oneshot::channel());
+        std::thread::spawn(move || {
+            let has_terminal = io::stdout().is_terminal() || io::stderr().is_terminal();
+            let mut screen: Box<dyn Screen> = match ui.format {
+                Format::Stream => Box::new(Lines(ui)),
+                _ if has_terminal => Box::new(live::Live::new(ui, verbose, agent)),
+                _ => Box::new(plain::Plain::new(ui, verbose)),
+            };
+            let mut next_frame = Instant::now() + FRAME;
+            loop {
+                let written = match pending.recv_timeout(next_frame.saturating_duration_since(Instant::now()))
+                {
+                    Ok(Update::Event(event)) => screen.event(&event),
+                    Ok(Update::Result(result)) => screen.finish(&result),
+                    Ok(Update::Stopping) => {
+                        screen.stopping();
+                        Ok(())
+                    }
+                    Err(RecvTimeoutError::Timeout) => Ok(()),
+                    Err(RecvTimeoutError::Disconnected) => break,
+                };
+                written.unwrap_or_else(|error| failed.request(error));
+                if Instant::now() >= next_frame {
+                    screen.frame();
+                    next_frame = Instant::now() + FRAME;
+                }
+            }
+            let _ = finished.send(());
+        });
+        Self { updates, done }
+    }
+
+    pub fn show(&self, event: Event) {
+        let _ = self.updates.send(Update::Event(event));
+    }
+
+    pub fn stopping(&self) {
+        let _ = self.updates.send(Update::Stopping);
+    }
+
+    /// The receiver ends when everything has been written.
+    pub fn finish(self, result: TurnResult) -> oneshot::Receiver<()> {
+        let _ = self.updates.send(Update::Result(result.into()));
+        self.done
+    }
+}
+
+/// `--stream`
+struct Lines(Ui);
+
+impl Screen for Lines {
+    fn event(&mut self, event: &Event) -> Result<()> {
+        self.0.json(event)
+    }
+
+    fn finish(&mut self, result: &TurnResult) -> Result<()> {
+        self.0.result(result)
+    }
+}
+
+/// The line for an event that reads the same with and without a terminal.
+fn remark(event: &Event) -> Option<String> {
+    Some(match event {
+        Event::Retry { attempt, wait_ms, message } => {
+            format!(
+                "{} {message}",
+                paint(WARN, format!("↻ retry {attempt} in {}:", format::duration(*wait_ms)))
+            )
+        }
+        Event::Denied(denial) => {
+            format!("{} {} {}", paint(WARN, "⊘ refused"), paint(BOLD, &denial.tool), denial.summary)
+        }
+        Event::Question { text } => {
+            format!("{} {text} {}", paint(WARN, "? asked"), paint(DIM, "(told that nobody is there)"))
+        }
+        Event::Notice { message } => paint(DIM, format!("· {message}")),
+        _ => return None,
+    })
+}
+
+/// What stdout gets when it is not a terminal: the JSON object, or the answer alone.
+fn write_result(ui: &Ui, result: &TurnResult) -> Result<()> {
+    match &*result.answer {
+        _ if ui.is_json() => ui.result(result),
+        "" => Ok(()),
+        answer if answer.ends_with('\n') => ui.write(answer),
+        answer => ui.write(&format!("{answer}\n")),
+    }
+}
+
+fn write_summary(ui: &Ui, result: &TurnResult) {
+    let mut lines = Vec::new();
+    if let Some(id) = result.session_id.as_ref().filter(|_| result.model.is_some()) {
+        let mark = if result.ok { paint(GOOD, "✓") } else { paint(BAD, "✗") };
+        let model = result.model.as_deref().unwrap_or_default();
+        let facts = format!(
+            "in {} · {model} · {}",
+            format::duration(result.duration_ms),
+            format::usage(&result.usage)
+        );
+        lines.push(format!("{mark} {} {}", format::status(result.status), paint(DIM, facts)));
+        lines.extend(result.files.iter().take(FILES_SHOWN).map(|file| format!("  {}", format::file(file))));
+        if result.files.len() > FILES_SHOWN {
+            lines.push(paint(
+                DIM,
+                format!("  and {}", format::plural(result.files.len() - FILES_SHOWN, "more file")),
+            ));
+        }
+        let resume = paint(ACCENT, format!("agentproxy sessions resume {id} --prompt \"…\""));
+        lines.push(format!("  {} {resume}", paint(DIM, "resume:")));
+        ui.note(lines.join("\n"));
+    }
+    result.error.iter().for_each(|failure| ui.explain(failure));
+}

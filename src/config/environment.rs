@@ -1,0 +1,92 @@
+//! What the calling process knows: its variables, its directory and the user's folders.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use crate::{
+    model::{Code, Error, Result},
+    text::secrets,
+};
+
+pub type Variables = BTreeMap<String, String>;
+
+#[derive(Clone)]
+pub struct Environment {
+    pub vars: Variables,
+    pub cwd: PathBuf,
+    pub home: PathBuf,
+    pub umask: u32,
+}
+
+impl Environment {
+    pub fn capture() -> Result<Self> {
+        let vars = std::env::vars_os()
+            .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+            .collect();
+        let cwd = std::env::current_dir().map_err(|error| {
+            Error::new(
+                Code::Usage,
+                format!("The current directory is unusable: {error}"),
+                "Change to another.",
+            )
+        })?;
+        let folders = directories::BaseDirs::new()
+            .ok_or_else(|| Error::new(Code::ConfigInvalid, "This user has no home folder.", "Set HOME."))?;
+        // The mask can only be read by setting it.
+        let umask = rustix::process::umask(rustix::fs::Mode::RWXO);
+        rustix::process::umask(umask);
+        Ok(Self { vars, home: cwd.join(folders.home_dir()), cwd, umask: umask.bits() as _ })
+    }
+
+    /// An empty variable counts as unset.
+    pub fn var(&self, name: &str) -> Option<&str> {
+        self.vars.get(name).map(String::as_str).filter(|value| !value.is_empty())
+    }
+
+    pub fn in_ci(&self) -> bool {
+        self.var("CI").is_some_and(|value| value != "0" && !value.eq_ignore_ascii_case("false"))
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        self.vars.iter().filter_map(|(name, value)| secrets::in_value(name, value)).collect()
+    }
+
+    /// XDG rules hold on macOS too, as they do for the agents.
+    pub fn config_home(&self) -> PathBuf {
+        self.xdg("XDG_CONFIG_HOME", ".config")
+    }
+
+    pub fn data_home(&self) -> PathBuf {
+        self.xdg("XDG_DATA_HOME", ".local/share")
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.data_home().join("agentproxy")
+    }
+
+    pub fn global_config(&self) -> PathBuf {
+        self.config_home().join("agentproxy/config.json")
+    }
+
+    fn xdg(&self, name: &str, default: &str) -> PathBuf {
+        self.var(name).map(PathBuf::from).filter(|path| path.is_absolute()).unwrap_or(self.home.join(default))
+    }
+
+    /// `path` made absolute, with `~` for the home folder.
+    pub fn absolute(&self, path: impl AsRef<Path>, base: &Path) -> PathBuf {
+        let path = path.as_ref();
+        path.strip_prefix("~")
+            .map_or_else(|_| base.join(path), |rest| self.home.join(rest))
+            .components()
+            .collect()
+    }
+
+    /// Relative entries of `PATH` are passed over: they would name a repository's own files.
+    pub fn find_program(&self, name: &str) -> Option<PathBuf> {
+        let dirs =
+            std::env::split_paths(self.var("PATH").unwrap_or_default()).filter(|dir| dir.is_absolute());
+        dirs.map(|dir| dir.join(name)).find(|path| super::files::is_program(path))
+    }
+}

@@ -1,0 +1,239 @@
+//! The one table of settings: their types, defaults, variables and what they let a repository do.
+
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::files::invalid;
+use crate::model::{Error, Result};
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    Text,
+    Secret,
+    Path,
+    /// A command on `PATH`, or a path.
+    Program,
+    Flag,
+    Count,
+    Port,
+    Duration,
+    Loopback,
+    Url,
+    Patterns,
+    OneOf(&'static [&'static str]),
+}
+
+/// When a repository's own config may set a key without being trusted.
+#[derive(Clone, Copy)]
+pub enum Untrusted {
+    Always,
+    /// Only to this value.
+    To(bool),
+    /// Only to a shorter time; zero means no limit.
+    Shorter,
+    /// Never, because it could do this.
+    Never(&'static str),
+}
+
+pub struct Key {
+    pub name: &'static str,
+    pub kind: Kind,
+    /// As a user would type it; empty for none.
+    pub default: &'static str,
+    pub variable: Option<&'static str>,
+    pub untrusted: Untrusted,
+}
+
+const STARTS: Untrusted = Untrusted::Never("start a program");
+const REDIRECTS: Untrusted = Untrusted::Never("redirect traffic or data");
+const PASSES: Untrusted = Untrusted::Never("pass variables");
+
+const fn key(name: &'static str, kind: Kind, default: &'static str, untrusted: Untrusted) -> Key {
+    Key { name, kind, default, variable: None, untrusted }
+}
+
+impl Key {
+    const fn or_variable(mut self, variable: &'static str) -> Self {
+        self.variable = Some(variable);
+        self
+    }
+}
+
+pub const KEYS: &[Key] = &[
+    key("defaultProvider", Kind::Text, "opencode", STARTS).or_variable("AGENTPROXY_DEFAULT_PROVIDER"),
+    key("workspacePath", Kind::Path, ".", REDIRECTS).or_variable("AGENTPROXY_WORKSPACE"),
+    key("storage.path", Kind::Path, "", REDIRECTS).or_variable("AGENTPROXY_STORAGE_PATH"),
+    key("providers.opencode.enabled", Kind::Flag, "true", Untrusted::To(false))
+        .or_variable("AGENTPROXY_OPENCODE_ENABLED"),
+    key("providers.opencode.binary", Kind::Program, "opencode", STARTS)
+        .or_variable("AGENTPROXY_OPENCODE_BINARY"),
+    key("providers.opencode.runtime.mode", Kind::OneOf(&["managed", "attached"]), "managed", REDIRECTS)
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_MODE"),
+    key("providers.opencode.runtime.hostname", Kind::Loopback, "127.0.0.1", REDIRECTS)
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_HOSTNAME"),
+    key("providers.opencode.runtime.port", Kind::Port, "0", REDIRECTS)
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_PORT"),
+    key("providers.opencode.runtime.baseUrl", Kind::Url, "", REDIRECTS)
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_BASE_URL"),
+    key("providers.opencode.passthroughEnv.OPENCODE_CONFIG", Kind::Path, "", PASSES),
+    key("providers.opencode.passthroughEnv.OPENCODE_CONFIG_CONTENT", Kind::Secret, "", PASSES),
+    key("providers.opencode.passthroughEnv.OPENCODE_TUI_CONFIG", Kind::Path, "", PASSES),
+    key("providers.opencode.passthroughEnv.OPENCODE_SERVER_PASSWORD", Kind::Secret, "", PASSES),
+    key("providers.opencode.passthroughEnv.OPENCODE_SERVER_USERNAME", Kind::Text, "", PASSES),
+    key("runtime.keepAlive", Kind::Duration, "10m", Untrusted::Always).or_variable("AGENTPROXY_KEEP_ALIVE"),
+    key("runtime.maxIdle", Kind::Count, "2", Untrusted::Always),
+    key("runtime.startTimeout", Kind::Duration, "2m", Untrusted::Shorter),
+    key("turn.timeout", Kind::Duration, "0", Untrusted::Shorter).or_variable("AGENTPROXY_TIMEOUT"),
+    key("turn.retryBudget", Kind::Duration, "2m", Untrusted::Shorter).or_variable("AGENTPROXY_RETRY_BUDGET"),
+    key("turn.silenceLimit", Kind::Duration, "10m", Untrusted::Shorter)
+        .or_variable("AGENTPROXY_SILENCE_LIMIT"),
+    key("env.pass", Kind::Patterns, "[]", PASSES),
+    key(
+        "logging.level",
+        Kind::OneOf(&["error", "warn", "info", "debug", "trace"]),
+        "info",
+        Untrusted::Always,
+    )
+    .or_variable("AGENTPROXY_LOG_LEVEL"),
+    key("logging.redact", Kind::Flag, "true", Untrusted::To(true)).or_variable("AGENTPROXY_LOG_REDACT"),
+];
+
+pub fn find(name: &str) -> Option<&'static Key> {
+    KEYS.iter().find(|key| key.name == name)
+}
+
+/// Whether `name` holds keys, as `providers.opencode` does.
+pub fn is_section(name: &str) -> bool {
+    KEYS.iter().any(|key| key.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))
+}
+
+/// The advice for a name that is no key. A misplaced key is recognised by its last part.
+pub fn suggestion(name: &str) -> String {
+    let leaf = |name: &str| name.rsplit('.').next().unwrap_or_default().to_lowercase();
+    let distance = |key: &&Key| {
+        let whole = strsim::damerau_levenshtein(&name.to_lowercase(), &key.name.to_lowercase());
+        (whole.min(2 * strsim::damerau_levenshtein(&leaf(name), &leaf(key.name)) + 1), whole)
+    };
+    let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name);
+    format!("Did you mean `{nearest}`?")
+}
+
+impl Key {
+    /// Reads a value as it is typed in a variable or on the command line.
+    pub fn parse(&self, text: &str, origin: &str) -> Result<Value> {
+        let value = match (self.kind, text.to_lowercase().as_str()) {
+            (Kind::Flag, "true" | "1" | "yes" | "on") => true.into(),
+            (Kind::Flag, "false" | "0" | "no" | "off") => false.into(),
+            (Kind::Count | Kind::Port | Kind::Duration | Kind::Patterns, _) => {
+                serde_json::from_str(text).unwrap_or(text.into())
+            }
+            _ => text.into(),
+        };
+        self.check(value, origin)
+    }
+
+    /// The value in its normal form, or an error that says what would be right.
+    pub fn check(&self, value: Value, origin: &str) -> Result<Value> {
+        let text = value.as_str().filter(|text| !text.is_empty() && !text.contains('\0'));
+        let (fits, wanted) = match self.kind {
+            Kind::Text | Kind::Secret | Kind::Path | Kind::Program => {
+                (text.is_some(), "a non-empty string".into())
+            }
+            Kind::Flag => (value.is_boolean(), "true or false".into()),
+            Kind::Count => (value.as_u64().is_some_and(|count| count <= 1000), "a number up to 1000".into()),
+            Kind::Port => {
+                (value.as_u64().is_some_and(|port| port <= 65535), "a port, or 0 for a free one".into())
+            }
+            Kind::Duration => {
+                (duration_of(&value).is_ok(), "a time such as \"90s\" or \"10m\", or seconds".into())
+            }
+            Kind::Loopback => {
+                (text.is_some_and(is_loopback), "a loopback address such as \"127.0.0.1\"".into())
+            }
+            Kind::Patterns => (
+                value.as_array().is_some_and(|items| items.iter().all(Value::is_string)),
+                "a list of names or patterns such as [\"MY_*\"]".into(),
+            ),
+            Kind::OneOf(choices) => {
+                (text.is_some_and(|text| choices.contains(&text)), format!("one of: {}", choices.join(", ")))
+            }
+            Kind::Url => return self.check_url(text.unwrap_or_default(), origin),
+        };
+        if fits { Ok(value) } else { Err(self.wrong(origin, &wanted)) }
+    }
+
+    fn check_url(&self, text: &str, origin: &str) -> Result<Value> {
+        let url = url::Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+        let mut url = url.ok_or_else(|| self.wrong(origin, "a URL such as \"http://127.0.0.1:4096\""))?;
+        if !url.username().is_empty() || url.password().is_some() {
+            let next = "Take them out, and put the password in OPENCODE_SERVER_PASSWORD.";
+            return Err(invalid(origin, format!("`{}` holds credentials", self.name), next));
+        }
+        // A query can carry a token, and means nothing in a base URL.
+        url.set_query(None);
+        url.set_fragment(None);
+        Ok(url.as_str().trim_end_matches('/').into())
+    }
+
+    fn wrong(&self, origin: &str, wanted: &str) -> Error {
+        invalid(origin, format!("`{}` has a wrong value", self.name), format!("Give it {wanted}."))
+    }
+}
+
+pub fn is_loopback(host: &str) -> bool {
+    let address = host.trim_matches(['[', ']']).parse::<std::net::IpAddr>();
+    host == "localhost" || address.is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+pub fn duration_of(value: &Value) -> Result<Duration, String> {
+    parse_duration(&value.as_str().map_or_else(|| value.to_string(), String::from))
+}
+
+/// `90`, `1.5`, `90s` or `1h 30m`, up to a year.
+pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    let duration = match text.parse() {
+        Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        Err(_) => humantime::parse_duration(text).ok(),
+    };
+    let duration = duration.filter(|duration| duration.as_secs() <= 366 * 24 * 3600);
+    duration.ok_or_else(|| "give seconds, or a time such as 90s, 10m or 2h, of at most a year".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn suggestions_find_misspelt_and_misplaced_keys() {
+        for (given, meant) in [
+            ("logging.levle", "logging.level"),
+            ("keepalive", "runtime.keepAlive"),
+            ("providers.opencode.baseURL", "providers.opencode.runtime.baseUrl"),
+            ("default_provider", "defaultProvider"),
+        ] {
+            assert_eq!(suggestion(given), format!("Did you mean `{meant}`?"));
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn a_parsed_value_is_in_its_normal_form(text in "-?[0-9.e]{1,22}[smh]?|https?://[a-z:@/?#0-9]{0,12}|.{0,8}") {
+            for key in KEYS {
+                if let Ok(value) = key.parse(&text, "test") {
+                    prop_assert_eq!(key.check(value.clone(), "test").unwrap(), value);
+                }
+            }
+        }
+
+        #[test]
+        fn seconds_read_the_same_with_and_without_a_unit(seconds in 0..31_000_000u64) {
+            prop_assert_eq!(parse_duration(&seconds.to_string()), Ok(Duration::from_secs(seconds)));
+            prop_assert_eq!(parse_duration(&format!("{seconds}s")), Ok(Duration::from_secs(seconds)));
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Resolves settings once, in the client: built-in, global, project, `--config`, variables, flags.
+
+pub mod allowlist;
+mod environment;
+pub mod files;
+pub mod keys;
+mod layers;
+pub mod trust;
+
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+
+pub use environment::{Environment, Variables};
+pub use layers::{Flags, resolve};
+use serde::{Deserialize, Deserializer, de::Error as _};
+
+use crate::model::RuntimeMode;
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Config {
+    pub default_provider: String,
+    /// Absolute, with links resolved.
+    pub workspace_path: PathBuf,
+    pub storage: Storage,
+    pub providers: BTreeMap<String, ProviderConfig>,
+    pub runtime: RuntimeConfig,
+    pub turn: TurnConfig,
+    pub env: EnvConfig,
+    pub logging: Logging,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Storage {
+    pub path: PathBuf,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProviderConfig {
+    pub enabled: bool,
+    pub binary: String,
+    pub runtime: ProviderRuntime,
+    #[serde(default)]
+    pub passthrough_env: Variables,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct ProviderRuntime {
+    pub mode: RuntimeMode,
+    pub hostname: String,
+    pub port: u16,
+    pub base_url: Option<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuntimeConfig {
+    #[serde(deserialize_with = "duration")]
+    pub keep_alive: Duration,
+    pub max_idle: usize,
+    #[serde(deserialize_with = "duration")]
+    pub start_timeout: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnConfig {
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub retry_budget: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub silence_limit: Duration,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct EnvConfig {
+    pub pass: Vec<String>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Logging {
+    pub level: String,
+    pub redact: bool,
+}
+
+fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    keys::duration_of(&serde_json::Value::deserialize(deserializer)?).map_err(D::Error::custom)
+}

@@ -1,0 +1,102 @@
+//! Remembers which of a repository's powerful settings the user has approved, by their content.
+
+use std::{
+    fmt,
+    path::{Path, PathBuf},
+};
+
+use serde::Serialize;
+use serde_json::Value;
+
+use super::{Environment, files};
+use crate::model::{Code, Digest, Error, Result};
+
+/// One setting, or one folder of code, that must not load before it is trusted.
+#[derive(Clone, Debug, Serialize)]
+pub struct Risk {
+    /// The folder whose config this is.
+    #[serde(skip)]
+    pub root: PathBuf,
+    pub file: PathBuf,
+    pub key: String,
+    pub could: &'static str,
+    #[serde(skip)]
+    pub digest: String,
+}
+
+impl fmt::Display for Risk {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: `{}` could {}", self.file.display(), self.key, self.could)
+    }
+}
+
+/// Kept outside the index, whose place a repository's config could choose.
+pub struct TrustStore(PathBuf);
+
+impl TrustStore {
+    pub fn new(env: &Environment) -> Self {
+        Self(env.data_dir().join("trust"))
+    }
+
+    pub fn untrusted<'a>(&self, risks: &'a [Risk]) -> Vec<&'a Risk> {
+        let is_trusted =
+            |risk| std::fs::read_to_string(self.entry(risk)).is_ok_and(|digest| digest == risk.digest);
+        risks.iter().filter(|risk| !is_trusted(risk)).collect()
+    }
+
+    pub fn remember(&self, risks: &[Risk]) -> Result<()> {
+        Ok(risks.iter().try_for_each(|risk| files::replace(&self.entry(risk), risk.digest.as_bytes()))?)
+    }
+
+    /// Forgets all config that applies in `workspace`, and says whether there was any.
+    pub fn revoke(&self, workspace: &Path) -> Result<bool> {
+        let known: Vec<_> =
+            workspace.ancestors().map(|root| self.folder(root)).filter(|dir| dir.exists()).collect();
+        known.iter().try_for_each(fs_err::remove_dir_all)?;
+        Ok(!known.is_empty())
+    }
+
+    fn folder(&self, root: &Path) -> PathBuf {
+        self.0.join(Digest::of(root.as_os_str().as_encoded_bytes()))
+    }
+
+    fn entry(&self, risk: &Risk) -> PathBuf {
+        let name = Digest::default().add(risk.file.as_os_str().as_encoded_bytes()).add(&risk.key).finish();
+        self.folder(&risk.root).join(name)
+    }
+}
+
+pub fn refusal(risks: &[&Risk]) -> Error {
+    let listed: Vec<_> = risks.iter().map(ToString::to_string).collect();
+    Error::new(
+        Code::ConfigUntrusted,
+        format!("This workspace's config is not trusted. {}.", listed.join("; ")),
+        "Read it, then run `agentproxy trust` to remember it, or pass --trust for one command.",
+    )
+}
+
+/// Adds `value` and each file under `root` that it names: a trusted command is only as safe as its script.
+pub fn add_with_named_files(digest: &mut Digest, value: &Value, bases: &[&Path], root: &Path) {
+    digest.add(value.to_string());
+    let mut pending = vec![value];
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::Array(items) => pending.extend(items),
+            Value::Object(fields) => pending.extend(fields.values()),
+            Value::String(text) => {
+                let named = bases.iter().map(|base| base.join(text.trim_start_matches("file://")));
+                named.filter(|path| path.starts_with(root)).for_each(|path| add_file(digest, &path));
+            }
+            _ => {}
+        }
+    }
+}
+
+/// Adds a regular file's content, or its stamp where reading it would slow every run.
+pub fn add_file(digest: &mut Digest, path: &Path) {
+    match path.metadata() {
+        Ok(file) if file.is_file() && file.len() > 1 << 20 => digest.add_stamp(&file),
+        Ok(file) if file.is_file() => digest.add(std::fs::read(path).unwrap_or_default()),
+        _ => digest,
+    };
+}

@@ -1,0 +1,23 @@
+//! The vocabulary that every other module shares. No I/O.
+
+mod digest;
+mod error;
+mod event;
+mod runtime;
+mod session;
+mod stop;
+mod turn;
+
+pub use digest::Digest;
+pub use error::{Code, Error, Failure, Result};
+pub use event::Event;
+pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
+pub use session::{Session, Status};
+pub use stop::Stop;
+pub use turn::{Attachment, Change, Denial, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage};
+
+/// A random id such as `apx_3f9c2a71d0b84e65`, so that a short prefix already names one thing.
+pub fn new_id(prefix: &str) -> String {
+    let (high, low) = uuid::Uuid::new_v4().as_u64_pair();
+    format!("{prefix}_{:016x}", high ^ low)
+}

@@ -1,0 +1,36 @@
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum RuntimeMode {
+    Managed,
+    Attached,
+}
+
+/// The runtime that a turn ran on.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuntimeRef {
+    pub runtime_id: String,
+    pub mode: RuntimeMode,
+    /// It was ready before this turn asked for it.
+    pub warm: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct RuntimeRecord {
+    pub id: String,
+    pub provider_id: String,
+    pub mode: RuntimeMode,
+    pub version: String,
+    pub url: String,
+    pub pid: Option<u32>,
+    pub host_id: String,
+    pub host_pid: u32,
+    /// Started by `runtime start`, and so kept until `runtime stop`.
+    pub pinned: bool,
+    pub running_turns: u32,
+    pub started_at: Timestamp,
+}

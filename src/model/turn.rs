@@ -1,0 +1,141 @@
+use std::{ops::AddAssign, time::Duration};
+
+use serde::{Deserialize, Serialize};
+
+use super::{Event, Failure, RuntimeRef, Status};
+use crate::text::Clean;
+
+/// The limit for a prompt and its attachments together.
+pub const MAX_PROMPT_BYTES: usize = 16 << 20;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prompt {
+    pub text: String,
+    pub files: Vec<Attachment>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Attachment {
+    pub name: String,
+    pub mime: String,
+    pub base64: String,
+}
+
+/// `None` means no limit.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Limits {
+    pub timeout: Option<Duration>,
+    /// The part of `timeout` that the client has already used.
+    pub elapsed: Duration,
+    pub retry_budget: Duration,
+    pub silence: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Usage {
+    pub input_tokens: u64,
+    pub output_tokens: u64,
+    pub reasoning_tokens: u64,
+    pub cache_read_tokens: u64,
+    pub cache_write_tokens: u64,
+    pub cost_usd: f64,
+}
+
+impl AddAssign for Usage {
+    fn add_assign(&mut self, more: Self) {
+        self.input_tokens += more.input_tokens;
+        self.output_tokens += more.output_tokens;
+        self.reasoning_tokens += more.reasoning_tokens;
+        self.cache_read_tokens += more.cache_read_tokens;
+        self.cache_write_tokens += more.cache_write_tokens;
+        // Rounded so that three steps of 0.0045 read 0.0135.
+        self.cost_usd = ((self.cost_usd + more.cost_usd) * 1e9).round() / 1e9;
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Change {
+    Added,
+    Deleted,
+    #[default]
+    #[serde(other)]
+    Modified,
+}
+
+/// `Path` is a plain string as a provider reports it, and [`Clean`] from the border on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct FileChange<Path = Clean> {
+    pub path: Path,
+    pub change: Change,
+    pub additions: u64,
+    pub deletions: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Denial {
+    pub tool: Clean,
+    pub summary: Clean,
+    pub reason: Clean,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct TurnResult {
+    pub ok: bool,
+    pub session_id: Option<String>,
+    pub provider_id: String,
+    pub provider_session_id: Option<Clean>,
+    pub status: Status,
+    pub answer: Clean,
+    pub model: Option<Clean>,
+    pub duration_ms: u64,
+    pub usage: Usage,
+    pub files: Vec<FileChange>,
+    pub denials: Vec<Denial>,
+    pub runtime: Option<RuntimeRef>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<Failure>,
+}
+
+impl TurnResult {
+    pub fn new(provider_id: &str) -> Self {
+        Self {
+            ok: false,
+            session_id: None,
+            provider_id: provider_id.into(),
+            provider_session_id: None,
+            status: Status::Running,
+            answer: Clean::default(),
+            model: None,
+            duration_ms: 0,
+            usage: Usage::default(),
+            files: Vec::new(),
+            denials: Vec::new(),
+            runtime: None,
+            error: None,
+        }
+    }
+
+    /// Keeps what an event says about the result, so that a client that loses its host still knows it.
+    pub fn learn(&mut self, event: &Event) {
+        match event {
+            Event::Started { session_id, provider_session_id, runtime, .. } => {
+                self.session_id = Some(session_id.clone());
+                self.provider_session_id = Some(provider_session_id.clone());
+                self.runtime = Some(runtime.clone());
+            }
+            Event::Model { model } => self.model = Some(model.clone()),
+            Event::Usage { usage } => self.usage = *usage,
+            Event::Denied(denial) => self.denials.push(denial.clone()),
+            _ => {}
+        }
+    }
+
+    pub fn ended(self, error: Option<Failure>, duration: Duration) -> Self {
+        let status = error.as_ref().map_or(Status::Completed, |error| error.code.status());
+        Self { ok: error.is_none(), status, duration_ms: duration.as_millis() as u64, error, ..self }
+    }
+}

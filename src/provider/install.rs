@@ -1,0 +1,129 @@
+//! Finds an agent's binary, and installs a tested release into the user's data folder.
+
+use std::{
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use semver::Version;
+use serde_json::json;
+use tokio::{process::Command, time::timeout};
+
+use super::{Package, Provider};
+use crate::{
+    config::{Environment, Variables, allowlist, files},
+    model::{Code, Error, Result},
+};
+
+const INSTALL_LIMIT: Duration = Duration::from_secs(15 * 60);
+const VERSION_LIMIT: Duration = Duration::from_secs(30);
+
+/// The user's own binary wins, unless it is too old and ours is installed.
+pub async fn locate(provider: &dyn Provider, configured: &str, env: &Environment) -> Result<PathBuf> {
+    let own = match configured.contains('/') {
+        true => Some(PathBuf::from(configured)).filter(|path| files::is_program(path)),
+        false => env.find_program(configured),
+    };
+    let is_default = configured == provider.id();
+    let ours = (is_default && root(provider, env).exists()).then(|| {
+        let mut binaries = provider.packages(env).into_iter().map(|package| binary(provider, package, env));
+        binaries.find(|path| files::is_program(path))
+    });
+    match (own, ours.flatten()) {
+        (Some(own), Some(ours)) if !is_supported(provider, &own, env).await => Ok(ours),
+        (Some(path), _) | (None, Some(path)) => Ok(path),
+        (None, None) if is_default => Err(Error::new(
+            Code::ProviderMissing,
+            format!("{} is not installed: there is no `{configured}` on PATH.", provider.name()),
+            format!("Run `agentproxy providers install {}`, or add --install.", provider.id()),
+        )),
+        (None, None) => Err(Error::new(
+            Code::ProviderMissing,
+            format!("The configured {} binary `{configured}` is not a program.", provider.name()),
+            format!("Correct `providers.{}.binary`, or remove it to use the default.", provider.id()),
+        )),
+    }
+}
+
+pub async fn is_supported(provider: &dyn Provider, binary: &Path, env: &Environment) -> bool {
+    let version = version(provider, binary, &allowlist::select(&env.vars, [])).await;
+    version.is_ok_and(|version| provider.require_supported(&version).is_ok())
+}
+
+pub async fn version(provider: &dyn Provider, binary: &Path, env: &Variables) -> Result<Version> {
+    if let Some(version) = provider.version_on_disk(binary) {
+        return Ok(version);
+    }
+    let mut command = Command::new(binary);
+    command.arg("--version").env_clear().envs(env).current_dir("/");
+    let failed = |problem: &str| {
+        let message = format!("`{} --version` {problem}", binary.display());
+        Error::new(Code::ProviderMissing, message, format!("Reinstall {}.", provider.name()))
+    };
+    let printed = output(command, VERSION_LIMIT).await.map_err(|problem| failed(&problem))?;
+    let mut versions = printed.split_whitespace().map(|word| Version::parse(word.trim_start_matches('v')));
+    versions.find_map(Result::ok).ok_or_else(|| failed("printed no version."))
+}
+
+pub fn binary(provider: &dyn Provider, package: Package, env: &Environment) -> PathBuf {
+    root(provider, env).join(package.version).join("node_modules/.bin").join(package.command)
+}
+
+fn root(provider: &dyn Provider, env: &Environment) -> PathBuf {
+    env.data_dir().join("agents").join(provider.id())
+}
+
+/// Installs into a temporary folder and renames it, so a failure leaves nothing half done.
+pub async fn install(provider: &dyn Provider, package: Package, env: &Environment) -> Result<PathBuf> {
+    let spec = format!("{}@{}", package.name, package.version);
+    let failed = |problem: &str, next| {
+        Error::new(Code::InstallFailed, format!("Cannot install {spec}: {problem}"), next)
+    };
+    let (root, binary) = (root(provider, env), binary(provider, package, env));
+    let npm =
+        env.find_program("npm").ok_or_else(|| failed("there is no `npm` on PATH.", "Install Node.js."))?;
+    let _only_installer = files::lock(&root.with_extension("lock")).await?;
+    if files::is_program(&binary) {
+        return Ok(binary);
+    }
+    files::create_private_dir(&root)?;
+    let staging = tempfile::Builder::new().prefix(".installing-").tempdir_in(&root)?;
+    // The package's own install script picks the build for this machine.
+    let manifest =
+        json!({ "dependencies": { package.name: package.version }, "allowScripts": { package.name: true } });
+    fs_err::write(staging.path().join("package.json"), manifest.to_string())?;
+    let npm_env =
+        allowlist::select(&env.vars, ["npm_config_*", "NPM_CONFIG_*", "NPM_TOKEN", "NODE_AUTH_TOKEN"]);
+    let mut command = Command::new(npm);
+    command.args([
+        "install",
+        "--no-audit",
+        "--no-fund",
+        "--loglevel=error",
+        "--ignore-scripts=false",
+        "--prefix",
+    ]);
+    command.arg(staging.path()).current_dir(staging.path()).env_clear().envs(npm_env);
+    let installed = output(command, INSTALL_LIMIT).await;
+    installed.map_err(|problem| failed(&format!("npm {problem}"), "Check npm's access to its registry."))?;
+    let folder = root.join(package.version);
+    if folder.exists() {
+        fs_err::remove_dir_all(&folder)?;
+    }
+    fs_err::rename(staging.path(), folder)?;
+    Ok(binary)
+}
+
+/// The command's stdout, or the rest of a sentence on why there is none.
+async fn output(mut command: Command, limit: Duration) -> Result<String, String> {
+    let finished = timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+    match finished {
+        Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
+        Ok(Ok(output)) => {
+            Err(format!("failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr)))
+        }
+        Ok(Err(error)) => Err(format!("did not start: {error}")),
+        Err(_) => Err(format!("did not finish in {}.", humantime::format_duration(limit))),
+    }
+}

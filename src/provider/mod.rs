@@ -1,0 +1,159 @@
+//! What agentproxy needs from a coding agent. A provider translates, and decides nothing.
+
+pub mod install;
+mod opencode;
+mod signal;
+
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use async_trait::async_trait;
+use semver::Version;
+use serde::{Deserialize, Serialize};
+pub use signal::{Refusal, Request, RequestKind, Signal, TurnLink};
+
+use crate::{
+    config::{Environment, Variables, trust::Risk},
+    model::{Code, Error, Prompt, Result},
+};
+
+pub const ALL: &[&dyn Provider] = &[&opencode::OpenCode];
+
+pub fn find(id: &str) -> Result<&'static dyn Provider> {
+    ALL.iter().copied().find(|provider| provider.id() == id).ok_or_else(|| {
+        let next = Error::choices(id, ALL.iter().map(|provider| provider.id()));
+        Error::new(Code::ProviderUnknown, format!("There is no provider `{id}`."), next)
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Capability {
+    Run,
+    Resume,
+    Attach,
+    Agents,
+    Attachments,
+}
+
+#[async_trait]
+pub trait Provider: Sync {
+    fn id(&self) -> &'static str;
+    fn name(&self) -> &'static str;
+    fn capabilities(&self) -> &'static [Capability];
+
+    /// Reads the agent's own config, without running anything.
+    fn survey(&self, env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey>;
+
+    /// The tested releases, best first for this user's existing data.
+    fn packages(&self, env: &Environment) -> Vec<Package>;
+
+    /// The version, where it can be told without running the binary.
+    fn version_on_disk(&self, binary: &Path) -> Option<Version>;
+    fn require_supported(&self, version: &Version) -> Result<()>;
+
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch>;
+
+    /// The server's URL, if this line of its output says that it is ready.
+    fn ready_url(&self, line: &str) -> Option<String>;
+
+    /// Checks that the agent answers. `expected` only decides what is tried first.
+    async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>>;
+}
+
+pub struct Survey {
+    /// What the workspace's agent config could do.
+    pub risks: Vec<Risk>,
+    /// The names and patterns of the variables that the agent needs.
+    pub variables: Vec<String>,
+    /// Those of them that hold paths, which must not depend on the agent's directory.
+    pub path_variables: &'static [&'static str],
+    pub secrets: Vec<String>,
+    /// Changes with the user's config and logins.
+    pub user_digest: String,
+    /// Changes with the workspace's config.
+    pub workspace_digest: String,
+}
+
+#[derive(Clone, Copy)]
+pub struct Package {
+    pub name: &'static str,
+    pub version: &'static str,
+    pub command: &'static str,
+}
+
+#[derive(Clone, Copy)]
+pub struct Listen<'a> {
+    pub hostname: &'a str,
+    pub port: u16,
+    pub password: &'a str,
+}
+
+pub struct Launch {
+    pub args: Vec<String>,
+    pub env: Variables,
+    /// A file that the first start creates, which two starts must not do at once.
+    pub creates: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Endpoint<'a> {
+    pub url: &'a str,
+    /// Supplies the credentials, and the proxy and TLS settings for another machine.
+    pub env: &'a Variables,
+}
+
+/// A running agent.
+#[async_trait]
+pub trait Agent: Send + Sync {
+    fn version(&self) -> &Version;
+
+    /// Loads the workspace if need be, which can take as long as starting the agent.
+    async fn catalog(&self, workspace: &Path) -> Result<Catalog>;
+
+    /// Creates the session, or checks that it exists and is idle, and starts listening to it.
+    async fn open(&self, request: Open<'_>) -> Result<Box<dyn Conversation>>;
+}
+
+#[derive(Default)]
+pub struct Catalog {
+    pub models: Vec<ModelInfo>,
+    pub agents: Vec<AgentInfo>,
+    /// What the config asks for, whether or not it exists.
+    pub configured_model: Option<String>,
+    pub configured_agent: Option<String>,
+    /// Keys that the agent knows, to be masked.
+    pub secrets: Vec<String>,
+}
+
+pub struct ModelInfo {
+    /// `provider/model`
+    pub id: String,
+}
+
+pub struct AgentInfo {
+    pub name: String,
+    pub model: Option<String>,
+    /// It can be the default.
+    pub primary: bool,
+}
+
+#[derive(Clone, Copy)]
+pub struct Open<'a> {
+    pub workspace: &'a Path,
+    pub existing: Option<&'a str>,
+    pub title: &'a str,
+    /// `provider/model`, with an optional `#variant`. `None` leaves the choice to the agent.
+    pub model: Option<&'a str>,
+    pub agent: &'a str,
+}
+
+#[async_trait]
+pub trait Conversation: Send {
+    fn session_id(&self) -> &str;
+
+    /// Sends the prompt, and returns once the turn and its subagents have really ended.
+    async fn run(self: Box<Self>, prompt: Prompt, link: TurnLink) -> Result<()>;
+}

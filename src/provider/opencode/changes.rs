@@ -1,0 +1,99 @@
+//! The files that a turn changed: from OpenCode's git snapshots, and from its edit tools where those miss a file.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::{Path, PathBuf},
+};
+
+use serde_json::Value;
+
+use super::{tools, wire::FileDiff};
+use crate::{
+    config::files::git_root,
+    model::{Change, FileChange},
+};
+
+type ByPath = BTreeMap<PathBuf, FileChange<String>>;
+
+pub struct Changes {
+    workspace: PathBuf,
+    top: PathBuf,
+    edited: ByPath,
+    /// Every file that a snapshot saw change, even if it changed back.
+    snapshotted: BTreeSet<PathBuf>,
+}
+
+impl Changes {
+    pub fn new(workspace: &Path) -> Self {
+        let top = git_root(workspace).unwrap_or(workspace).into();
+        Self { workspace: workspace.into(), top, edited: ByPath::new(), snapshotted: BTreeSet::new() }
+    }
+
+    pub fn saw_in_snapshot(&mut self, files: &[String]) {
+        self.snapshotted.extend(files.iter().map(|file| self.top.join(file)));
+    }
+
+    pub fn has_snapshot(&self) -> bool {
+        !self.snapshotted.is_empty()
+    }
+
+    pub fn is_covered_by(&self, diffs: &[FileDiff]) -> bool {
+        self.snapshotted.is_subset(&diffs.iter().map(|diff| self.top.join(&diff.file)).collect())
+    }
+
+    /// Notes a tool call that succeeded, and says whether it was an edit.
+    pub fn record_tool(&mut self, tool: &str, input: &Value, metadata: &Value, output: &str) -> bool {
+        let mut edited = std::mem::take(&mut self.edited);
+        match (tool, tools::path(input)) {
+            ("write", Some(path)) => {
+                let is_new = metadata["exists"] == false || output.starts_with("Created");
+                let lines = input["content"].as_str().unwrap_or_default().lines().count() as u64;
+                let change = if is_new { Change::Added } else { Change::Modified };
+                self.add(&mut edited, self.workspace.join(path), change, lines, 0);
+            }
+            ("edit" | "patch", _) => {
+                for file in metadata["files"].as_array().into_iter().flatten().chain([&metadata["filediff"]])
+                {
+                    let Some(path) = file["file"].as_str().or(tools::path(file)) else { continue };
+                    let change = match file["status"].as_str().or(file["type"].as_str()) {
+                        Some("added" | "add") => Change::Added,
+                        Some("deleted" | "delete") => Change::Deleted,
+                        _ => Change::Modified,
+                    };
+                    let [additions, deletions] =
+                        ["additions", "deletions"].map(|key| file[key].as_u64().unwrap_or(0));
+                    self.add(&mut edited, self.workspace.join(path), change, additions, deletions);
+                }
+            }
+            _ => {}
+        }
+        self.edited = edited;
+        matches!(tool, "write" | "edit" | "patch")
+    }
+
+    pub fn by_tools(&self) -> Vec<FileChange<String>> {
+        self.edited.values().cloned().collect()
+    }
+
+    pub fn with_diffs(&self, diffs: &[FileDiff]) -> Vec<FileChange<String>> {
+        let mut all = ByPath::new();
+        for diff in diffs {
+            self.add(&mut all, self.top.join(&diff.file), diff.status, diff.additions, diff.deletions);
+        }
+        for (path, change) in self.edited.iter().filter(|(path, _)| !self.snapshotted.contains(*path)) {
+            all.entry(path.clone()).or_insert_with(|| change.clone());
+        }
+        all.into_values().collect()
+    }
+
+    fn add(&self, to: &mut ByPath, path: PathBuf, change: Change, additions: u64, deletions: u64) {
+        let path: PathBuf = path.components().collect();
+        let shown = path.strip_prefix(&self.workspace).unwrap_or(&path).display().to_string();
+        let file = to.entry(path).or_insert(FileChange { path: shown, change, additions: 0, deletions: 0 });
+        file.additions += additions;
+        file.deletions += deletions;
+        if change == Change::Deleted {
+            file.change = change;
+        }
+    }
+}

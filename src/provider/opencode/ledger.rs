@@ -1,0 +1,336 @@
+//! Turns facts about a turn into signals, each once.
+//!
+//! OpenCode has no replay, so after a gap the stored messages are read again. Live events and stored
+//! ones both come here, in any overlap, and the ledger passes on only what is new.
+
+use std::{
+    collections::{HashMap, HashSet},
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use serde_json::Value;
+use tokio::sync::mpsc::UnboundedSender;
+
+use super::{changes::Changes, tools};
+use crate::{
+    model::Usage,
+    provider::{Request, RequestKind, Signal},
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Voice {
+    Text,
+    Reasoning,
+}
+
+pub struct ToolCall<'a> {
+    pub step: &'a str,
+    pub id: &'a str,
+    pub name: Option<&'a str>,
+    pub input: Option<&'a Value>,
+    pub metadata: &'a Value,
+    pub state: ToolState<'a>,
+}
+
+pub enum ToolState<'a> {
+    Announced,
+    Running,
+    Succeeded { output: &'a str },
+    Failed(&'a str),
+}
+
+/// One model call.
+#[derive(Default)]
+struct Step {
+    in_subagent: bool,
+    /// Its text is for the user: it is the root session's, and no summary.
+    shown: bool,
+    calls_tools: bool,
+    ended: bool,
+    parts: HashMap<String, Part>,
+}
+
+struct Part {
+    voice: Voice,
+    /// What was passed on, until the part closes.
+    streamed: Option<String>,
+    /// Deltas were missed, so the rest comes when it closes.
+    gapped: bool,
+}
+
+#[derive(Default)]
+struct Tool {
+    number: u32,
+    name: String,
+    input: Value,
+    started: bool,
+    finished: bool,
+}
+
+pub struct Ledger {
+    signals: UnboundedSender<Signal>,
+    workspace: PathBuf,
+    /// The root, then its subagents.
+    pub sessions: Vec<String>,
+    pub changes: Changes,
+    steps: HashMap<String, Step>,
+    tools: HashMap<(String, String), Tool>,
+    seen: HashSet<String>,
+    /// The text since the last `TextEnd`.
+    block: String,
+    /// Tool starts that wait for the text before them to close.
+    deferred: Vec<Signal>,
+    muted: bool,
+}
+
+impl Ledger {
+    pub fn new(root: &str, workspace: &Path, signals: UnboundedSender<Signal>) -> Self {
+        Self {
+            signals,
+            workspace: workspace.into(),
+            sessions: vec![root.into()],
+            changes: Changes::new(workspace),
+            steps: HashMap::new(),
+            tools: HashMap::new(),
+            seen: HashSet::new(),
+            block: String::new(),
+            deferred: Vec::new(),
+            muted: false,
+        }
+    }
+
+    pub fn send(&self, signal: Signal) {
+        let _ = self.signals.send(signal);
+    }
+
+    pub fn owns(&self, session: &str) -> bool {
+        self.sessions.iter().any(|owned| owned == session)
+    }
+
+    pub fn adopt(&mut self, child: &str) {
+        if !self.owns(child) {
+            self.sessions.push(child.into());
+        }
+    }
+
+    /// True the first time that it is given `fact`.
+    pub fn is_new(&mut self, fact: impl Into<String>) -> bool {
+        self.seen.insert(fact.into())
+    }
+
+    /// The answer is final: later steps are only counted.
+    pub fn mute(&mut self) {
+        self.release_tools();
+        self.muted = true;
+    }
+
+    pub fn gap(&mut self) {
+        self.steps.values_mut().flat_map(|step| step.parts.values_mut()).for_each(|part| part.gapped = true);
+    }
+
+    pub fn step_started(&mut self, session: &str, id: &str, model: String, is_summary: bool) {
+        if self.steps.contains_key(id) {
+            return;
+        }
+        let in_subagent = session != self.sessions[0];
+        let shown = !in_subagent && !is_summary && !self.muted;
+        self.steps.insert(id.into(), Step { in_subagent, shown, ..Step::default() });
+        self.send(if shown { Signal::Model(model) } else { Signal::Working });
+    }
+
+    pub fn knows_step(&self, id: &str) -> bool {
+        self.steps.contains_key(id)
+    }
+
+    /// The model call is made again, and what it said so far is void.
+    pub fn step_restarted(&mut self, id: &str) {
+        let Some(step) = self.steps.get_mut(id).filter(|step| step.shown && !step.parts.is_empty()) else {
+            return;
+        };
+        step.parts.values_mut().for_each(|part| part.streamed = None);
+        if !std::mem::take(&mut self.block).is_empty() {
+            self.send(Signal::TextReset);
+        }
+        self.release_tools();
+    }
+
+    /// `cut_short` means that the next step may go on with the same text.
+    pub fn step_ended(&mut self, session: &str, id: &str, usage: Usage, cut_short: bool) {
+        if let Some(step) = self.steps.get_mut(id).filter(|step| !step.ended && !cut_short) {
+            step.ended = true;
+            step.parts.values_mut().for_each(|part| part.streamed = None);
+            self.end_block(id);
+        }
+        if usage != Usage::default() || !cut_short {
+            self.spent(session, id, usage);
+        }
+    }
+
+    pub fn spent(&mut self, session: &str, id: &str, usage: Usage) {
+        if self.is_new(format!("spent {id}")) {
+            self.send(Signal::Spent { session: session.into(), usage });
+        }
+    }
+
+    pub fn part_opened(&mut self, step: &str, part: &str, voice: Voice) {
+        if let Some(step) = self.steps.get_mut(step).filter(|step| step.shown && !step.ended) {
+            step.parts.entry(part.into()).or_insert(Part {
+                voice,
+                streamed: Some(String::new()),
+                gapped: false,
+            });
+        }
+    }
+
+    pub fn part_grew(&mut self, step: &str, part: &str, delta: String) {
+        match self.steps.get_mut(step).and_then(|step| step.parts.get_mut(part)) {
+            Some(Part { voice, streamed: Some(streamed), gapped: false }) => {
+                streamed.push_str(&delta);
+                let voice = *voice;
+                self.say(voice, delta);
+            }
+            _ => self.send(Signal::Working),
+        }
+    }
+
+    pub fn part_closed(&mut self, step_id: &str, part: &str, voice: Voice, whole: &str) {
+        self.part_opened(step_id, part, voice);
+        let Some(step) = self.steps.get_mut(step_id) else { return };
+        let Some(streamed) = step.parts.get_mut(part).and_then(|part| part.streamed.take()) else { return };
+        let is_first_text = step.parts.values().filter(|part| part.voice == Voice::Text).count() == 1;
+        let rest = whole.strip_prefix(&streamed).or((streamed.trim_end() == whole.trim_end()).then_some(""));
+        if voice == Voice::Reasoning {
+            self.say(voice, rest.unwrap_or_default().into());
+            return self.send(Signal::ReasoningEnd);
+        }
+        let earlier = self.block.strip_suffix(&streamed).unwrap_or_default();
+        // Asked to continue after a cut, a model may begin again instead.
+        let began_again =
+            is_first_text && !earlier.trim().is_empty() && whole.starts_with(earlier.trim_end());
+        match rest {
+            Some(rest) if !began_again => self.say(voice, rest.into()),
+            _ => {
+                let corrected = if began_again { whole.into() } else { format!("{earlier}{whole}") };
+                self.block.clear();
+                self.send(Signal::TextReset);
+                self.say(voice, corrected);
+            }
+        }
+        self.end_block(step_id);
+    }
+
+    fn say(&mut self, voice: Voice, text: String) {
+        match voice {
+            _ if text.is_empty() => {}
+            Voice::Reasoning => self.send(Signal::Reasoning(text)),
+            Voice::Text => {
+                self.block.push_str(&text);
+                self.send(Signal::Text(text));
+            }
+        }
+    }
+
+    /// Ends the block once no more of it can come. Sooner would let a secret out in two halves.
+    fn end_block(&mut self, step: &str) {
+        let Some(step) = self.steps.get(step).filter(|step| step.shown) else { return self.release_tools() };
+        if step.parts.values().any(|part| part.voice == Voice::Text && part.streamed.is_some()) {
+            return;
+        }
+        if (step.calls_tools || step.ended) && !std::mem::take(&mut self.block).is_empty() {
+            self.send(Signal::TextEnd);
+        }
+        self.release_tools();
+    }
+
+    fn release_tools(&mut self) {
+        std::mem::take(&mut self.deferred).into_iter().for_each(|signal| self.send(signal));
+    }
+
+    pub fn tool(&mut self, call: ToolCall) {
+        let Some(step) = self.steps.get_mut(call.step) else { return };
+        let number = self.tools.len() as u32 + 1;
+        let tool = self
+            .tools
+            .entry((call.step.into(), call.id.into()))
+            .or_insert(Tool { number, ..Tool::default() });
+        if tool.finished {
+            return;
+        }
+        if let Some(name) = call.name {
+            tool.name = tools::common_name(name).into();
+        }
+        if let Some(input) = call.input.filter(|_| !tool.started) {
+            tool.input = input.clone();
+        }
+        let (error, output) = match call.state {
+            ToolState::Announced => return self.send(Signal::Working),
+            ToolState::Running => (None, None),
+            ToolState::Failed(error) => (Some(error.into()), None),
+            ToolState::Succeeded { output } => {
+                let exit = call.metadata["exit"].as_i64().filter(|exit| *exit != 0);
+                (exit.map(|exit| format!("exit {exit}")), Some(output))
+            }
+        };
+        let (id, delegates) = (tool.number, tool.name == tools::SUBAGENT);
+        let is_start = !std::mem::replace(&mut tool.started, true);
+        if is_start {
+            step.calls_tools = true;
+            let summary = tools::summary(&tool.input, &self.workspace);
+            let subagent = step.in_subagent;
+            self.deferred.push(Signal::ToolStarted {
+                id,
+                tool: tool.name.clone(),
+                summary,
+                subagent,
+                delegates,
+            });
+        }
+        tool.finished = !matches!(call.state, ToolState::Running);
+        let finished = tool.finished.then(|| std::mem::take(&mut tool.input));
+        let edited = (finished.as_ref().zip(output)).is_some_and(|(input, output)| {
+            self.changes.record_tool(&tool.name, input, call.metadata, output)
+        });
+        if let Some(child) =
+            call.metadata["sessionId"].as_str().or(call.metadata["sessionID"].as_str()).filter(|_| delegates)
+        {
+            self.adopt(child);
+        }
+        if is_start {
+            self.end_block(call.step);
+        }
+        if finished.is_some() {
+            self.release_tools();
+            self.send(Signal::ToolFinished { id, error });
+        }
+        if edited {
+            self.send(Signal::Files(self.changes.by_tools()));
+        }
+    }
+
+    /// The whole command line of a call, of which a request may list only the pieces.
+    pub fn command(&self, step: &str, call: &str) -> Option<&str> {
+        self.tools.get(&(step.into(), call.into()))?.input["command"].as_str()
+    }
+
+    pub fn request(&mut self, id: String, session: String, kind: RequestKind) {
+        if self.owns(&session) && self.is_new(&id) {
+            self.release_tools();
+            self.send(Signal::Request(Request { id, session, kind }));
+        }
+    }
+
+    pub fn retry(&mut self, session: &str, attempt: u32, at_ms: f64, message: &str, status: Option<u16>) {
+        if self.owns(session) && self.is_new(format!("retry {session} {at_ms}")) {
+            let wait = Duration::from_millis((at_ms - jiff::Timestamp::now().as_millisecond() as f64) as u64);
+            let rate_limited = status == Some(429) || message.to_lowercase().contains("rate limit");
+            self.send(Signal::Retry {
+                session: session.into(),
+                attempt,
+                wait,
+                message: message.into(),
+                rate_limited,
+            });
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! OpenCode 1 (`opencode-ai`) and 2 (`@opencode/cli`): one command name, two APIs.
+//!
+//! `v1` and `v2` hold the wire formats. `driver` and `ledger` follow a turn for both.
+
+mod changes;
+mod driver;
+mod http;
+mod ledger;
+mod setup;
+mod sse;
+mod tools;
+mod v1;
+mod v2;
+mod wire;
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use semver::Version;
+use serde::Deserialize;
+
+use self::{http::Server, setup::Folders};
+use super::{Agent, Capability, Endpoint, Launch, Listen, Package, Provider, Survey};
+use crate::{
+    config::{Environment, Variables},
+    model::{Code, Error, Result},
+};
+
+const OLDEST: Version = Version::new(1, 18, 33);
+const FIRST: Package = Package { name: "opencode-ai", version: "1.19.5", command: "opencode" };
+const SECOND: Package = Package { name: "@opencode/cli", version: "2.2.5", command: "opencode" };
+/// OpenCode 1 never answers what it accepted while starting, so a second try follows the first.
+const PROBE_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
+pub struct OpenCode;
+
+#[async_trait]
+impl Provider for OpenCode {
+    fn id(&self) -> &'static str {
+        "opencode"
+    }
+
+    fn name(&self) -> &'static str {
+        "OpenCode"
+    }
+
+    fn capabilities(&self) -> &'static [Capability] {
+        use Capability::*;
+        &[Run, Resume, Attach, Agents, Attachments]
+    }
+
+    fn survey(&self, env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey> {
+        setup::survey(env, workspace, model)
+    }
+
+    /// Version 2 can take over version 1's data but not the reverse, so 1 is safe until 2 has run.
+    fn packages(&self, env: &Environment) -> Vec<Package> {
+        match Folders::new(&env.vars, &env.home).database_has_table("session_v2") {
+            true => vec![SECOND, FIRST],
+            false => vec![FIRST, SECOND],
+        }
+    }
+
+    /// Running the binary costs up to a second; npm leaves a manifest one folder above it.
+    fn version_on_disk(&self, binary: &Path) -> Option<Version> {
+        #[derive(Deserialize)]
+        struct Manifest {
+            name: String,
+            version: String,
+        }
+        let manifest =
+            std::fs::read(binary.canonicalize().ok()?.parent()?.parent()?.join("package.json")).ok()?;
+        let Manifest { name, version } = serde_json::from_slice(&manifest).ok()?;
+        Version::parse(&version).ok().filter(|_| name == FIRST.name || name == SECOND.name)
+    }
+
+    fn require_supported(&self, version: &Version) -> Result<()> {
+        if *version >= OLDEST {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::ProviderTooOld,
+            format!("OpenCode {version} is too old: the oldest supported version is {OLDEST}."),
+            format!(
+                "Upgrade it with `opencode upgrade` or `npm install -g {}@{}`, or run `agentproxy providers install opencode`.",
+                FIRST.name, FIRST.version
+            ),
+        ))
+    }
+
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch> {
+        let port = listen.port.to_string();
+        let mut args = ["serve", "--hostname", listen.hostname, "--port", &port].map(String::from).to_vec();
+        let mut env = env.clone();
+        env.retain(|name, _| name != "OPENCODE_PASSWORD" && name != "OPENCODE_SERVER_USERNAME");
+        env.insert("OPENCODE_SERVER_PASSWORD".into(), listen.password.into());
+        let folders = Folders::new(&env, Path::new(env.get("HOME").map_or("/", String::as_str)));
+        if version.major >= 2 {
+            args.push("--stdio".into());
+            // Otherwise a warm server runs a plugin as soon as a checkout adds it, before any trust.
+            env.insert("OPENCODE_FILEWATCHER_DISABLE".into(), "1".into());
+        } else if folders.database_has_table("session_v2") && !folders.database_has_table("session") {
+            return Err(Error::new(
+                Code::RuntimeStartFailed,
+                format!(
+                    "OpenCode {version} cannot open {}, which OpenCode 2 created.",
+                    folders.database.display()
+                ),
+                format!(
+                    "Use OpenCode 2 (`npm install -g {}`), or give this one its own XDG_DATA_HOME.",
+                    SECOND.name
+                ),
+            ));
+        }
+        Ok(Launch { args, env, creates: (version.major < 2).then_some(folders.database) })
+    }
+
+    fn ready_url(&self, line: &str) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Ready {
+            url: String,
+        }
+        let first = line.strip_prefix("opencode server listening on ").map(|url| url.trim().into());
+        first.or_else(|| serde_json::from_str(line).ok().map(|Ready { url }| url))
+    }
+
+    async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>> {
+        let server = Server::new(endpoint)?;
+        let mut paths = [v1::HEALTH_PATH, v2::HEALTH_PATH];
+        if expected.is_some_and(|version| version.major >= 2) {
+            paths.reverse();
+        }
+        for limit in PROBE_LIMITS {
+            let Ok(version) = tokio::time::timeout(limit, probe(&server, paths)).await else { continue };
+            let version = version?;
+            self.require_supported(&version)?;
+            return Ok(match version.major {
+                1 => Arc::new(v1::Agent { server, version }),
+                _ => Arc::new(v2::Agent { server, version }),
+            });
+        }
+        Err(server.unreachable(PROBE_PHASE, "it accepted the connection but never answered"))
+    }
+}
+
+const PROBE_PHASE: &str = "the health check";
+
+/// Each generation answers the other's path with 200 and a web page, so only the body tells.
+async fn probe(server: &Server, paths: [&str; 2]) -> Result<Version> {
+    #[derive(Deserialize)]
+    struct Health {
+        version: String,
+    }
+    for path in paths {
+        let reply = server.get(PROBE_PHASE, path).send().await?;
+        let health = serde_json::from_slice::<Health>(&reply.body).ok();
+        if let Some(version) = health.and_then(|health| Version::parse(&health.version).ok()) {
+            return Ok(version);
+        }
+    }
+    Err(server.unreachable(PROBE_PHASE, "it answered, but not as OpenCode does"))
+}

@@ -1,0 +1,140 @@
+//! The formats and meanings that both generations share.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::model::{Attachment, Change, Code, Error, Usage};
+
+pub const SEE_LOG: &str = "OpenCode's log has more: see the `log` folder in ~/.local/share/opencode.";
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+pub struct Spend {
+    cost: f64,
+    tokens: Tokens,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+struct Tokens {
+    input: f64,
+    output: f64,
+    reasoning: f64,
+    cache: Cache,
+}
+
+#[derive(Clone, Copy, Default, Deserialize)]
+#[serde(default)]
+struct Cache {
+    read: f64,
+    write: f64,
+}
+
+impl From<Spend> for Usage {
+    fn from(Spend { cost, tokens }: Spend) -> Self {
+        Self {
+            input_tokens: tokens.input as u64,
+            output_tokens: tokens.output as u64,
+            reasoning_tokens: tokens.reasoning as u64,
+            cache_read_tokens: tokens.cache.read as u64,
+            cache_write_tokens: tokens.cache.write as u64,
+            cost_usd: cost,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct FileDiff {
+    /// From the top of the git work tree.
+    pub file: String,
+    pub status: Change,
+    pub additions: u64,
+    pub deletions: u64,
+}
+
+#[derive(Deserialize)]
+pub struct Identified {
+    pub id: String,
+}
+
+/// Splits `provider/model#variant`.
+pub fn model_parts(model: &str) -> (&str, &str, Option<&str>) {
+    let (id, variant) = model.split_once('#').map_or((model, None), |(id, variant)| (id, Some(variant)));
+    let (provider, model) = id.split_once('/').unwrap_or((id, ""));
+    (provider, model, variant)
+}
+
+/// OpenCode takes a missing field, and rejects a null one.
+pub fn without_nulls(mut value: Value) -> Value {
+    if let Value::Object(fields) = &mut value {
+        fields.retain(|_, field| !field.is_null());
+    }
+    value
+}
+
+pub fn data_url(file: &Attachment) -> Value {
+    json!(format!("data:{};base64,{}", file.mime, file.base64))
+}
+
+/// An id in the server's own form, so that it sorts among the server's.
+pub fn new_message_id() -> String {
+    let ticks = (jiff::Timestamp::now().as_millisecond() as u64).wrapping_mul(4096) & 0xffff_ffff_ffff;
+    format!("msg_{ticks:012x}{}", &uuid::Uuid::new_v4().simple().to_string()[18..])
+}
+
+pub fn model_error(code: Code, status: Option<u16>, message: &str) -> Error {
+    let code = match status {
+        Some(401 | 403) => Code::ModelAuth,
+        Some(402 | 429) => Code::ModelRateLimit,
+        Some(408 | 500..) => Code::ModelUnavailable,
+        _ => code,
+    };
+    let (what, next) = match code {
+        Code::ModelAuth => {
+            ("The model's provider refused the key", "Check the API key, or run `opencode auth login`.")
+        }
+        Code::ModelRateLimit => {
+            ("The model's rate or spending limit is reached", "Wait, or choose another with --model.")
+        }
+        Code::ModelUnavailable => {
+            ("The model is unavailable", "Try again later, or choose another with --model.")
+        }
+        Code::ModelUnknown => ("OpenCode cannot use this model", "Choose another with --model."),
+        Code::OutputLimit => {
+            ("The answer was cut at the model's output limit", "Ask for less, or resume the session.")
+        }
+        Code::AgentFailed => ("OpenCode failed", SEE_LOG),
+        _ => ("The model failed", "Change the prompt, or choose another model with --model."),
+    };
+    let status =
+        status.filter(|status| *status >= 400).map(|status| format!(" (HTTP {status})")).unwrap_or_default();
+    let detail = message.lines().next().map_or(".".into(), |line| format!(": {line}"));
+    Error::new(code, format!("{what}{status}{detail}"), next)
+}
+
+pub fn stopped_elsewhere() -> Error {
+    Error::new(
+        Code::Aborted,
+        "Another client of the OpenCode server stopped the turn.",
+        "Resume the session to go on.",
+    )
+}
+
+pub fn turn_lost() -> Error {
+    Error::new(Code::RuntimeLost, "OpenCode is no longer running the turn.", "Resume the session to go on.")
+}
+
+pub fn session_lost(id: &str) -> Error {
+    let message = format!("OpenCode no longer has the session {id}.");
+    Error::new(
+        Code::SessionNotFound,
+        message,
+        "Check that this is the OpenCode that made it, or start a new run.",
+    )
+}
+
+pub fn session_busy(id: &str) -> Error {
+    let message = format!("Another client of the OpenCode server is running a turn in {id}.");
+    Error::new(Code::SessionBusy, message, "Wait for that turn to end.")
+}

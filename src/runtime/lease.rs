@@ -1,0 +1,195 @@
+//! One command's use of a runtime. Nothing stops a leased runtime but `runtime stop`.
+
+use std::{
+    ffi::OsString,
+    path::{Path, PathBuf},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering},
+    },
+    time::Duration,
+};
+
+use tokio::time::{Instant, timeout};
+
+use super::{
+    Pool, Source, Target,
+    instance::{Instance, Tenant, Workspace},
+    launch::Live,
+};
+use crate::{
+    model::{Code, Error, Result, RuntimeRecord, RuntimeRef, Stop},
+    provider::{Agent, Catalog},
+};
+
+pub struct Lease {
+    seat: Seat,
+    live: Live,
+    warm: bool,
+    workspace: PathBuf,
+    load_limit: Duration,
+}
+
+/// Counts as a user of the runtime from before it is ready until dropped.
+struct Seat {
+    number: u64,
+    pool: Arc<Pool>,
+    instance: Arc<Instance>,
+    max_idle: usize,
+}
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.instance.usage.send_modify(|usage| {
+            usage.tenants.remove(&self.number);
+            usage.idle_since = Instant::now();
+        });
+        self.pool.trim(self.max_idle);
+    }
+}
+
+impl Lease {
+    pub(super) async fn take(
+        pool: Arc<Pool>,
+        instance: Arc<Instance>,
+        target: &Target,
+        attached: Option<Live>,
+    ) -> Result<Self> {
+        static SEATS: AtomicU64 = AtomicU64::new(0);
+        let (number, workspace) = (SEATS.fetch_add(1, Ordering::Relaxed), target.workspace.clone());
+        instance.usage.send_modify(|usage| {
+            usage.tenants.insert(number, Tenant { workspace: workspace.clone(), tool_session: None });
+            usage.keep_alive = target.keep_alive;
+            if let Source::Managed(managed) = &target.source {
+                let unseen = Workspace { digest: managed.workspace_digest.clone(), catalog: None };
+                usage.workspaces.entry(workspace.clone()).or_insert(unseen);
+            }
+        });
+        let (warm, mut ready) = (attached.is_some() || instance.live().is_some(), instance.ready.subscribe());
+        let seat = Seat { number, pool, instance, max_idle: target.max_idle };
+        let started = ready.wait_for(Option::is_some).await.ok().and_then(|started| started.clone());
+        match started.unwrap_or_else(|| Err(crate::store::host_lost())) {
+            Ok(live) => Ok(Self {
+                seat,
+                live: attached.unwrap_or(live),
+                warm,
+                workspace,
+                load_limit: target.start_timeout,
+            }),
+            Err(error) => {
+                seat.instance.gone.cancelled().await;
+                Err(error)
+            }
+        }
+    }
+
+    pub fn agent(&self) -> &dyn Agent {
+        &*self.live.agent
+    }
+
+    pub fn password(&self) -> Option<&String> {
+        self.live.password.as_ref()
+    }
+
+    pub fn reference(&self) -> RuntimeRef {
+        RuntimeRef {
+            runtime_id: self.seat.instance.id.clone(),
+            mode: self.seat.instance.mode(),
+            warm: self.warm,
+        }
+    }
+
+    pub fn closing(&self) -> &Stop {
+        &self.seat.instance.closing
+    }
+
+    pub async fn gone(&self) {
+        self.seat.instance.gone.cancelled().await;
+    }
+
+    /// What a managed runtime last said of this workspace. It is replaced when its config changes.
+    pub fn known_catalog(&self) -> Option<Arc<Catalog>> {
+        self.seat.instance.usage.borrow().workspaces.get(&self.workspace)?.catalog.clone()
+    }
+
+    pub async fn load_catalog(&self) -> Result<Arc<Catalog>> {
+        let catalog =
+            timeout(self.load_limit, self.agent().catalog(&self.workspace)).await.unwrap_or_else(|_| {
+                let message = format!(
+                    "The agent did not load the workspace in {}.",
+                    humantime::format_duration(self.load_limit)
+                );
+                Err(Error::new(
+                    Code::RuntimeUnreachable,
+                    message,
+                    "A plugin may be waiting for the network; see `runtime.startTimeout`.",
+                ))
+            });
+        let catalog = Arc::new(catalog.inspect_err(|_| self.retire())?);
+        self.seat.instance.usage.send_modify(|usage| {
+            usage
+                .workspaces
+                .entry(self.workspace.clone())
+                .and_modify(|seen| seen.catalog = Some(catalog.clone()));
+        });
+        Ok(catalog)
+    }
+
+    /// The runtime misbehaved, so the next turn gets a new one.
+    pub fn retire(&self) {
+        self.seat.instance.retire();
+    }
+
+    /// Keeps the runtime until it is stopped.
+    pub fn pin(&self) -> Result<RuntimeRecord> {
+        let Seat { pool, instance, .. } = &self.seat;
+        instance.usage.send_modify(|usage| usage.pinned = true);
+        let record = instance.record(pool, &self.live);
+        pool.index.save_runtime(&record).map(|()| record)
+    }
+
+    pub fn runs_tools_in(&self, session: &str) {
+        self.seat.instance.usage.send_modify(|usage| {
+            usage
+                .tenants
+                .entry(self.seat.number)
+                .and_modify(|tenant| tenant.tool_session = Some(session.into()));
+        });
+    }
+
+    /// Ends what this turn's tools left running, and says how many processes that was. One that could
+    /// be another running turn's is left for that turn's end.
+    pub async fn end_strays(&self) -> usize {
+        let mut own = None;
+        self.seat.instance.usage.send_modify(|usage| {
+            own = usage.tenants.get_mut(&self.seat.number).and_then(|tenant| tenant.tool_session.take());
+        });
+        let (Some(own), Some(tree)) = (own, self.live.tree.clone()) else { return 0 };
+        if self.seat.instance.gone.is_cancelled() {
+            return 0;
+        }
+        let (usage, workspace) = (self.seat.instance.usage.subscribe(), self.workspace.clone());
+        let spare = move |environment: &[OsString]| {
+            let pairs = || environment.iter().filter_map(|entry| entry.to_str()?.split_once('='));
+            let names = |session: &str| pairs().any(|(_, value)| value == session);
+            let began_in =
+                |dir: &Path| pairs().any(|(name, value)| name == "PWD" && Path::new(value).starts_with(dir));
+            let could_own = |other: &Tenant| {
+                other.tool_session.is_some() && (began_in(&other.workspace) || !began_in(&workspace))
+            };
+            !names(&own) && usage.borrow().tenants.values().any(could_own)
+        };
+        tokio::task::spawn_blocking(move || tree.end_strays(spare)).await.unwrap_or_default()
+    }
+
+    /// Returns once the runtime has stopped, if this was its last use.
+    pub async fn release(self) {
+        let instance = self.seat.instance.clone();
+        drop(self);
+        let expiry = instance.usage.borrow().expiry();
+        if expiry.is_some_and(|expiry| expiry <= Instant::now()) {
+            instance.retire();
+            instance.gone.cancelled().await;
+        }
+    }
+}

@@ -1,0 +1,141 @@
+//! Works out, in the client, which agent a command gets and with what environment.
+
+use std::{path::PathBuf, time::Duration};
+
+use crate::{
+    config::{Config, Environment, ProviderConfig, Variables, allowlist, files, trust::Risk},
+    model::{Code, Digest, Error, Result, RuntimeMode},
+    provider::{self, Capability, Provider, Survey, install},
+    runtime::{Managed, Source, Target},
+};
+
+/// A provider with its config read. Nothing has been run yet, so trust can still be refused.
+pub struct Setup<'a> {
+    pub provider: &'static dyn Provider,
+    config: &'a Config,
+    settings: &'a ProviderConfig,
+    /// The caller's, with `passthroughEnv` beneath it and `--env` on top.
+    pub env: Environment,
+    given: Variables,
+    survey: Survey,
+}
+
+impl<'a> Setup<'a> {
+    pub fn read(
+        config: &'a Config,
+        caller: &Environment,
+        given: Variables,
+        model: Option<&str>,
+    ) -> Result<Self> {
+        let provider = provider::find(&config.default_provider)?;
+        let settings =
+            config.providers.get(provider.id()).filter(|settings| settings.enabled).ok_or_else(|| {
+                let next = format!("Set `providers.{}.enabled` to true.", provider.id());
+                Error::new(
+                    Code::ProviderDisabled,
+                    format!("{} is disabled in the config.", provider.name()),
+                    next,
+                )
+            })?;
+        let vars = [&settings.passthrough_env, &caller.vars, &given]
+            .into_iter()
+            .flat_map(Variables::clone)
+            .collect();
+        let home = given.get("HOME").map_or(caller.home.clone(), |home| caller.cwd.join(home));
+        let env = Environment { vars, home, cwd: caller.cwd.clone(), umask: caller.umask };
+        let survey = provider.survey(&env, &config.workspace_path, model)?;
+        Ok(Self { provider, config, settings, env, given, survey })
+    }
+
+    pub fn risks(&self) -> &[Risk] {
+        &self.survey.risks
+    }
+
+    pub fn require(&self, capability: Capability, what: &str) -> Result<()> {
+        match self.provider.capabilities().contains(&capability) {
+            true => Ok(()),
+            false => Err(Error::new(
+                Code::Unsupported,
+                format!("{} does not support {what}.", self.provider.name()),
+                "Leave it out.",
+            )),
+        }
+    }
+
+    pub fn is_attached(&self) -> bool {
+        self.settings.runtime.mode == RuntimeMode::Attached
+    }
+
+    pub async fn binary(&self, caller: &Environment) -> Result<PathBuf> {
+        install::locate(self.provider, &self.settings.binary, caller).await
+    }
+
+    /// Whether installing the tested release would give a run the agent that it lacks.
+    pub async fn needs_install(&self, caller: &Environment) -> bool {
+        let is_ours_to_supply = !self.is_attached() && self.settings.binary == self.provider.id();
+        is_ours_to_supply
+            && match self.binary(caller).await {
+                Ok(binary) => !install::is_supported(self.provider, &binary, caller).await,
+                Err(_) => true,
+            }
+    }
+
+    pub fn agent_env(&self) -> Variables {
+        let wanted = self.survey.variables.iter().chain(&self.config.env.pass).chain(self.given.keys());
+        let mut vars = allowlist::select(&self.env.vars, wanted.map(String::as_str));
+        vars.insert("HOME".into(), self.env.home.display().to_string());
+        for (_, path) in vars
+            .iter_mut()
+            .filter(|(name, path)| self.survey.path_variables.contains(&name.as_str()) && !path.is_empty())
+        {
+            *path = self.env.absolute(&path, &self.env.cwd).display().to_string();
+        }
+        vars
+    }
+
+    pub async fn target(&self, caller: &Environment) -> Result<Target> {
+        let runtime = &self.config.runtime;
+        Ok(Target {
+            provider_id: self.provider.id().into(),
+            workspace: self.config.workspace_path.clone(),
+            source: self.source(caller).await?,
+            env: self.agent_env(),
+            secrets: [self.env.secrets(), self.survey.secrets.clone()].concat(),
+            redact: self.config.logging.redact,
+            keep_alive: if caller.in_ci() { Duration::ZERO } else { runtime.keep_alive },
+            max_idle: runtime.max_idle,
+            start_timeout: if runtime.start_timeout.is_zero() {
+                Duration::from_secs(u32::MAX.into())
+            } else {
+                runtime.start_timeout
+            },
+        })
+    }
+
+    async fn source(&self, caller: &Environment) -> Result<Source> {
+        let (id, runtime) = (self.provider.id(), &self.settings.runtime);
+        if self.is_attached() {
+            self.require(Capability::Attach, "attaching to a server")?;
+            let key = format!("providers.{id}.runtime.baseUrl");
+            let missing = || {
+                files::invalid(
+                    "config",
+                    format!("the mode is `attached` but `{key}` is not set"),
+                    "Set it to the server's URL.",
+                )
+            };
+            return Ok(Source::Attached { url: runtime.base_url.clone().ok_or_else(missing)? });
+        }
+        let binary = self.binary(caller).await?;
+        Ok(Source::Managed(Managed {
+            binary_stamp: Digest::default().add_stamp(&fs_err::metadata(&binary)?).finish(),
+            binary,
+            hostname: runtime.hostname.clone(),
+            port: runtime.port,
+            umask: caller.umask,
+            user_digest: self.survey.user_digest.clone(),
+            workspace_digest: self.survey.workspace_digest.clone(),
+            first_start_lock: caller.data_dir().join(format!("{id}-first-start.lock")),
+        }))
+    }
+}

@@ -1,0 +1,79 @@
+//! Settles the model and the agent before anything is sent, so that neither is silently replaced.
+
+use std::sync::Arc;
+
+use crate::{
+    model::{Code, Error, Result, Session},
+    provider::Catalog,
+    runtime::Lease,
+};
+
+pub struct Wanted<'a> {
+    pub model: Option<String>,
+    pub agent: Option<String>,
+    pub earlier: Option<&'a Session>,
+}
+
+pub struct Choice {
+    /// `None` where nothing names one, and the agent's own default applies.
+    pub model: Option<String>,
+    pub agent: String,
+}
+
+impl Choice {
+    /// The model without its `#variant`.
+    pub fn model_id(&self) -> Option<&str> {
+        self.model.as_deref()?.split('#').next()
+    }
+}
+
+pub async fn choose(lease: &Lease, wanted: &Wanted<'_>) -> Result<(Choice, Arc<Catalog>)> {
+    // A miss is checked against a fresh catalog: a local model server may have gained the model.
+    if let Some(catalog) = lease.known_catalog()
+        && let Ok(choice) = from_catalog(&catalog, wanted)
+    {
+        return Ok((choice, catalog));
+    }
+    let catalog = lease.load_catalog().await?;
+    Ok((from_catalog(&catalog, wanted)?, catalog))
+}
+
+pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
+    let given_agent = wanted.agent.as_deref().or(wanted.earlier.and_then(|session| session.agent.as_deref()));
+    let name = given_agent.or(catalog.configured_agent.as_deref());
+    let agent = catalog
+        .agents
+        .iter()
+        .find(|agent| name.map_or(agent.primary, |name| agent.name == name))
+        .ok_or_else(|| {
+            let name = name.unwrap_or_default();
+            let next = Error::choices(name, catalog.agents.iter().map(|agent| agent.name.as_str()));
+            match given_agent {
+                Some(_) => Error::new(Code::AgentUnknown, format!("There is no agent `{name}`."), next),
+                None => Error::new(
+                    Code::ConfigInvalid,
+                    format!("The configured default agent `{name}` does not exist."),
+                    next,
+                ),
+            }
+        })?;
+    let given_model = wanted.model.as_deref().or(wanted.earlier.and_then(|session| session.model.as_deref()));
+    let model = given_model.or(agent.model.as_deref()).or(catalog.configured_model.as_deref());
+    let choice = Choice { model: model.map(String::from), agent: agent.name.clone() };
+    let known = || catalog.models.iter().map(|model| model.id.as_str());
+    if known().any(|known| choice.model_id().is_none_or(|id| id == known)) {
+        return Ok(choice);
+    }
+    let message = match (choice.model_id(), given_model) {
+        (None, _) => "The agent has no model to use.".into(),
+        (Some(id), Some(_)) => format!("There is no model `{id}`, or its provider has no credentials."),
+        (Some(id), None) => {
+            format!("The configured model `{id}` does not exist, or its provider has no credentials.")
+        }
+    };
+    let next = match catalog.models.is_empty() {
+        true => "Log in to a model provider with the agent, or export that provider's API key.".into(),
+        false => Error::choices(choice.model_id().unwrap_or_default(), known()),
+    };
+    Err(Error::new(Code::ModelUnknown, message, next))
+}

@@ -1,0 +1,107 @@
+//! The folder beside the index where each host keeps its lock, its socket and the log.
+//!
+//! A host holds its lock for life, so the lock, and never a row, says whether it is alive.
+
+use std::{
+    fs::{File, TryLockError},
+    io,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+};
+
+use super::{Index, Moment, columns::Json, timeline};
+use crate::{
+    config::files,
+    model::{Code, Digest, Error, Result, Status, Usage},
+    text::Cleaner,
+};
+
+/// macOS allows a socket path 104 bytes, and a host's name takes up to 30.
+const LONGEST_SOCKET_DIR: usize = 70;
+
+#[derive(Clone)]
+pub struct Hosts {
+    pub dir: PathBuf,
+}
+
+impl Hosts {
+    pub fn beside(index: &Path) -> Self {
+        Self { dir: index.with_added_extension("hosts") }
+    }
+
+    pub fn file(&self, host: &str, extension: &str) -> PathBuf {
+        self.dir.join(host).with_extension(extension)
+    }
+
+    pub fn live(&self) -> Vec<String> {
+        let locks = std::fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let names =
+            locks.filter_map(|lock| Some(lock.file_name().to_str()?.strip_suffix(".lock")?.to_owned()));
+        names.filter(|host| File::open(self.file(host, "lock")).is_ok_and(|lock| is_held(&lock))).collect()
+    }
+
+    pub fn socket(&self, host: &str) -> io::Result<PathBuf> {
+        let uid = rustix::process::geteuid().as_raw();
+        let (dir, name) = match self.dir.as_os_str().len() <= LONGEST_SOCKET_DIR {
+            true => (self.dir.clone(), format!("{host}.sock")),
+            false => {
+                let index = Digest::of(self.dir.as_os_str().as_encoded_bytes());
+                (format!("/tmp/agentproxy-{uid}").into(), format!("{}-{host}.sock", &index[..16]))
+            }
+        };
+        files::create_private_dir(&dir)?;
+        let folder = fs_err::symlink_metadata(&dir)?;
+        if !folder.is_dir() || folder.uid() != uid || folder.mode() & 0o077 != 0 {
+            return Err(io::Error::other(format!(
+                "{} must be your own folder, with mode 0700",
+                dir.display()
+            )));
+        }
+        Ok(dir.join(name))
+    }
+}
+
+impl Index {
+    /// Clears what dead hosts left in the index.
+    pub fn reconcile(&self) -> Result<()> {
+        let query =
+            "SELECT host_id FROM sessions WHERE host_id IS NOT NULL UNION SELECT host_id FROM runtimes";
+        let hosts: Vec<String> =
+            self.with(|db| db.prepare_cached(query)?.query_map([], |row| row.get(0))?.collect())?;
+        for host in hosts {
+            // Held while clearing, so that a successor of the same name waits for it.
+            let lock = File::open(self.hosts.file(&host, "lock"));
+            if !lock.as_ref().is_ok_and(is_held) {
+                self.clear_host(&host)?;
+            }
+        }
+        Ok(())
+    }
+
+    pub fn clear_host(&self, host: &str) -> Result<()> {
+        self.write(|db| {
+            db.execute("DELETE FROM runtimes WHERE host_id = ?", [host])?;
+            let mut orphaned = db.prepare("SELECT id FROM sessions WHERE host_id = ?")?;
+            for id in orphaned.query_map([host], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()? {
+                let error = host_lost().clean(&Cleaner::new([]));
+                let update = "UPDATE sessions SET status = 'interrupted', error = ?, host_id = NULL, runtime_id = NULL WHERE id = ?";
+                db.execute(update, (Json(&error), &id))?;
+                let (status, code) = (Status::Interrupted, Some(error.code));
+                timeline::append(db, &id, &Moment::Ended { status, code, usage: Usage::default(), files: 0 })?;
+            }
+            Ok(())
+        })
+    }
+}
+
+fn is_held(lock: &File) -> bool {
+    matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))
+}
+
+pub fn host_lost() -> Error {
+    Error::new(
+        Code::RuntimeLost,
+        "The agentproxy host ended unexpectedly.",
+        "Resume the session, or run the command again.",
+    )
+}

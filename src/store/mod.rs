@@ -1,0 +1,134 @@
+//! The SQLite index: what ran, where and how it ended. Never what was said.
+
+mod columns;
+mod hosts;
+mod runtimes;
+mod sessions;
+mod timeline;
+
+use std::{
+    io::Read,
+    os::unix::fs::MetadataExt,
+    path::{Path, PathBuf},
+    sync::{Mutex, PoisonError},
+    time::Duration,
+};
+
+pub use hosts::{Hosts, host_lost};
+pub use runtimes::Health;
+use rusqlite::{Connection, Transaction, TransactionBehavior};
+pub use sessions::Filter;
+pub use timeline::{Entry, Moment};
+
+use crate::{
+    config::files,
+    model::{Code, Error, Result},
+};
+
+const MIGRATIONS: &[&str] = &[include_str!("migrations/001_initial.sql")];
+/// "APXY"
+const APPLICATION_ID: i32 = 0x4150_5859;
+
+pub struct Index {
+    path: PathBuf,
+    inode: u64,
+    pub hosts: Hosts,
+    connection: Mutex<Connection>,
+}
+
+impl Index {
+    /// Opens the index, creating or migrating it if need be. A process must open it only once.
+    pub fn open(path: &Path) -> Result<Self> {
+        let unusable = |error: std::io::Error| {
+            let message = format!("Cannot open the index {}: {error}", path.display());
+            Error::new(Code::Storage, message, "Fix its permissions, or set `storage.path` to another place.")
+        };
+        // SQLite would create the file readable by all, and overlook a damaged head while its log is in use.
+        let inode = files::lock_file(path).and_then(|file| file.metadata()).map_err(unusable)?.ino();
+        let mut head = Vec::new();
+        std::fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut head)).map_err(unusable)?;
+        if !head.is_empty() && head != b"SQLite format 3\0" {
+            return Err(damaged(path, &"it is not an SQLite database"));
+        }
+        let connection = Connection::open(path).map_err(|error| storage_error(path, &error))?;
+        let index =
+            Self { path: path.into(), inode, hosts: Hosts::beside(path), connection: connection.into() };
+        index.with(|connection| {
+            connection.busy_timeout(Duration::from_secs(10))?;
+            connection.pragma_update(None, "synchronous", "NORMAL")
+        })?;
+        if index.format()? < MIGRATIONS.len() {
+            let lock = files::lock_file(&index.hosts.file("migration", "lock")).map_err(unusable)?;
+            lock.lock().map_err(unusable)?;
+            index.migrate()?;
+        }
+        Ok(index)
+    }
+
+    /// How many migrations the file has had.
+    fn format(&self) -> Result<usize> {
+        let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \
+            FROM pragma_application_id, pragma_user_version";
+        let (application, version, objects): (i32, u32, u32) =
+            self.with(|connection| connection.query_row(query, [], |row| row.try_into()))?;
+        if version as usize > MIGRATIONS.len() {
+            return Err(Error::new(
+                Code::Storage,
+                format!(
+                    "The index {} has format {version}, which is newer than this agentproxy.",
+                    self.path.display()
+                ),
+                "Upgrade agentproxy, or set `storage.path` to another file. The index was not changed.",
+            ));
+        }
+        if application != APPLICATION_ID && objects > 0 {
+            return Err(damaged(&self.path, &"it is another program's database"));
+        }
+        Ok(version as usize)
+    }
+
+    fn migrate(&self) -> Result<()> {
+        let done = self.format()?;
+        self.with(|connection| connection.pragma_update(None, "journal_mode", "WAL"))?;
+        self.write(|transaction| {
+            MIGRATIONS[done..].iter().try_for_each(|migration| transaction.execute_batch(migration))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", MIGRATIONS.len() as u32)
+        })
+    }
+
+    /// False once the file has been removed or replaced.
+    pub fn is_in_place(&self) -> bool {
+        self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
+    }
+
+    fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
+        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
+        work(&mut connection).map_err(|error| storage_error(&self.path, &error))
+    }
+
+    fn write<T>(&self, work: impl FnOnce(&Transaction) -> rusqlite::Result<T>) -> Result<T> {
+        self.with(|connection| {
+            let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let value = work(&transaction)?;
+            transaction.commit().map(|()| value)
+        })
+    }
+}
+
+fn storage_error(path: &Path, error: &rusqlite::Error) -> Error {
+    use rusqlite::ErrorCode::{DatabaseCorrupt, NotADatabase};
+    if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) {
+        return damaged(path, error);
+    }
+    let message = format!("Cannot use the index {}: {error}", path.display());
+    Error::new(Code::Storage, message, "Check its permissions and the free disk space.")
+}
+
+fn damaged(path: &Path, problem: &dyn std::fmt::Display) -> Error {
+    Error::new(
+        Code::Storage,
+        format!("The index {} is damaged: {problem}.", path.display()),
+        "It was not changed. Move it aside with its -wal and -shm files, or set `storage.path` to another file.",
+    )
+}

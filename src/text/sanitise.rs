@@ -1,0 +1,85 @@
+//! Removes what a terminal would obey or hide, and keeps tabs and newlines.
+
+const ESC: char = '\x1b';
+/// An escape's opening decides how it ends, so a long unfinished one is held by its opening alone.
+const HELD_CHARS: usize = 64;
+
+pub fn sanitise(text: &str) -> String {
+    Sanitiser::default().push(text)
+}
+
+#[derive(Default)]
+pub struct Sanitiser {
+    unfinished_escape: String,
+}
+
+impl Sanitiser {
+    pub fn push(&mut self, text: &str) -> String {
+        let mut out = String::with_capacity(text.len());
+        let mut rest = text;
+        while !rest.is_empty() {
+            let (run, special) = match find_special(rest, !self.unfinished_escape.is_empty()) {
+                Some((at, special)) => (&rest[..at], Some(special)),
+                None => (rest, None),
+            };
+            self.pass(run, &mut out);
+            rest = &rest[run.len() + special.map_or(0, char::len_utf8)..];
+            match special {
+                // Ending an escape here keeps an unterminated one from swallowing the whole text.
+                Some(space @ ('\n' | '\t')) => {
+                    self.unfinished_escape.clear();
+                    out.push(space);
+                }
+                Some(ESC) => self.unfinished_escape = ESC.into(),
+                // A C1 control is the one-character spelling of an escape.
+                Some(c1 @ '\u{80}'..='\u{9f}') => {
+                    self.unfinished_escape = ESC.into();
+                    self.pass(char::from(c1 as u8 - 0x40).encode_utf8(&mut [0; 4]), &mut out);
+                }
+                // BEL ends a title sequence, CAN and SUB any sequence.
+                Some(end @ ('\x07' | '\x18' | '\x1a')) if !self.unfinished_escape.is_empty() => {
+                    self.pass(end.encode_utf8(&mut [0; 4]), &mut out);
+                }
+                _ => {}
+            }
+        }
+        out
+    }
+
+    /// Copies `run`, less the part of it that belongs to an open escape.
+    fn pass(&mut self, run: &str, out: &mut String) {
+        if self.unfinished_escape.is_empty() {
+            return out.push_str(run);
+        }
+        // Other characters are no part of an escape's syntax, so they end any but a string escape.
+        let in_string = |escape: &str| escape[1..].starts_with([']', 'P', 'X', '^', '_']);
+        let mut escape = std::mem::take(&mut self.unfinished_escape);
+        let (ascii, rest) = run.split_at(run.find(|c: char| !c.is_ascii()).unwrap_or(run.len()));
+        escape.push_str(ascii);
+        // A trailing letter comes out of the parser only if the escape has ended before it.
+        let mut probed = strip_ansi_escapes::strip_str(format!("{escape}a"));
+        if probed.pop().is_some() || (!rest.is_empty() && !in_string(&escape)) {
+            out.push_str(&probed);
+            out.push_str(rest);
+        } else {
+            escape.truncate(HELD_CHARS);
+            self.unfinished_escape = escape;
+        }
+    }
+}
+
+/// The first character that is not plain text. Tabs and newlines count only inside an escape.
+fn find_special(text: &str, in_escape: bool) -> Option<(usize, char)> {
+    let may_start_one = |byte: u8| match byte {
+        b'\n' | b'\t' => in_escape,
+        _ => matches!(byte, 0..0x20 | 0x7f | 0xc2 | 0xe2 | 0xef | 0xf3),
+    };
+    text.bytes().enumerate().filter(|&(_, byte)| may_start_one(byte)).find_map(|(at, _)| {
+        text[at..].chars().next().filter(|&c| c.is_control() || is_hidden(c)).map(|c| (at, c))
+    })
+}
+
+/// Direction overrides and invisible carriers. The joiners stay: emoji and several scripts need them.
+fn is_hidden(c: char) -> bool {
+    matches!(c, '\u{200b}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+}

@@ -1,0 +1,60 @@
+//! The index is private, and a file that we cannot use is never changed.
+
+use std::{fs, os::unix::fs::PermissionsExt};
+
+use rusqlite::Connection;
+
+use crate::prelude::*;
+
+#[test]
+fn it_is_private_and_in_wal_mode_even_when_created_in_a_race() {
+    let world = World::new(Agent::V2);
+    let racers: Vec<_> = (0..16).map(|_| world.start(&["sessions", "list"])).collect();
+    racers.into_iter().for_each(|racer| drop(racer.finish().exits(0)));
+    world.run(&["run", "hi"]).exits(0);
+    for file in walkdir::WalkDir::new(world.index_path().parent().unwrap()).into_iter().flatten() {
+        assert_eq!(
+            file.path().metadata().unwrap().permissions().mode() & 0o077,
+            0,
+            "{}",
+            file.path().display()
+        );
+    }
+    let mode: String = Connection::open(world.index_path())
+        .unwrap()
+        .query_row("PRAGMA journal_mode", [], |row| row.get(0))
+        .unwrap();
+    assert_eq!(mode, "wal");
+}
+
+#[test]
+fn a_newer_foreign_or_damaged_file_is_refused_and_kept() {
+    let world = World::new(Agent::V1);
+    let path = world.index_path();
+    let is_refused = |reason: &str| {
+        let before = fs::read(&path).unwrap();
+        for args in [&["sessions", "list"][..], &["run", "hi"]] {
+            world.run(args).exits(10).mentions(&[path.to_str().unwrap(), reason]);
+        }
+        assert!(fs::read(&path).unwrap() == before);
+        fs::remove_file(&path).unwrap();
+    };
+    world.run(&["sessions", "list"]).exits(0);
+    let whole = fs::read(&path).unwrap();
+    Connection::open(&path).unwrap().pragma_update(None, "user_version", 999).unwrap();
+    is_refused("newer");
+    Connection::open(&path).unwrap().execute_batch("CREATE TABLE recipes (name)").unwrap();
+    is_refused("another program's");
+    write(&path, "not a database, but someone's notes");
+    is_refused("damaged");
+    write(&path, &whole[..5000]);
+    is_refused("damaged");
+}
+
+#[test]
+fn a_long_path_still_gets_a_host() {
+    let mut world = World::new(Agent::V2);
+    world.set("AGENTPROXY_STORAGE_PATH", &format!("~/{}/index.db", "long".repeat(40)));
+    world.run(&["run", "hi"]).exits(0);
+    assert_eq!(world.json(&["run", "hi"])["runtime"]["warm"], true);
+}

@@ -1,0 +1,60 @@
+//! The real binary against the real agents. Only the model is scripted.
+
+#![cfg(test)]
+
+/// Runs each listed function as a test on both OpenCode generations.
+macro_rules! on_both {
+    ($($test:ident),* $(,)?) => {
+        on_both!(@ v1, V1, $($test)*);
+        on_both!(@ v2, V2, $($test)*);
+    };
+    (@ $module:ident, $agent:ident, $($test:ident)*) => {
+        mod $module {
+            $(#[test]
+            fn $test() {
+                super::$test(&mut crate::support::World::new(crate::support::Agent::$agent));
+            })*
+        }
+    };
+}
+
+#[path = "../support/mod.rs"]
+pub mod support;
+
+mod attached;
+mod config;
+mod index;
+mod input;
+mod install;
+mod model_faults;
+mod requests;
+mod results;
+mod runtimes;
+mod secrets;
+mod sessions;
+mod stopping;
+mod terminal;
+mod trust;
+
+/// What nearly every test file needs.
+mod prelude {
+    pub use serde_json::json;
+
+    pub use crate::support::{
+        model::*,
+        process::Signal,
+        world::{BASE_URL, random_text, write},
+        *,
+    };
+
+    /// A command that says when it has started, and ends by itself should a test fail to end it.
+    pub const LONG_COMMAND: &str = "echo $$ > tool.pid; exec sleep 300";
+
+    pub fn text(value: &serde_json::Value) -> &str {
+        value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+    }
+
+    pub fn pid(value: &serde_json::Value) -> u32 {
+        value.as_u64().unwrap_or_else(|| panic!("not a process id: {value}")) as u32
+    }
+}

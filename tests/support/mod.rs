@@ -1,0 +1,13 @@
+//! The real agents, a scripted model and a throwaway home, for the tests, the demo and the benchmarks.
+
+pub mod agents;
+pub mod model;
+pub mod process;
+pub mod relay;
+pub mod terminal;
+pub mod world;
+
+pub use agents::Agent;
+pub use model::{Gate, Model, Step};
+pub use process::{Finished, Running, eventually, is_alive, signal};
+pub use world::World;

@@ -1,0 +1,276 @@
+//! A scripted model that speaks the OpenAI chat API on loopback.
+//!
+//! `Model::script` gives a marker to put in a prompt. Each request takes the next step of the script
+//! whose marker is in its latest user message that has one, and the last step repeats.
+
+use std::{
+    io,
+    sync::{Arc, Mutex, MutexGuard},
+    time::Duration,
+};
+
+use axum::{
+    Json, Router,
+    body::Body,
+    extract::{DefaultBodyLimit, State},
+    http::{HeaderMap, StatusCode},
+    response::{IntoResponse, Response},
+    routing::post,
+};
+use serde_json::{Value, json};
+use tokio::sync::{mpsc, watch};
+
+use super::eventually;
+
+/// Holds a step back until the test opens it.
+#[derive(Clone, Default)]
+pub struct Gate {
+    reached: watch::Sender<bool>,
+    open: watch::Sender<bool>,
+}
+
+impl Gate {
+    pub fn wait_until_reached(&self) {
+        eventually("the model is called", || *self.reached.borrow());
+    }
+
+    pub fn open(&self) {
+        self.open.send_replace(true);
+    }
+}
+
+#[derive(Clone)]
+enum Piece {
+    Delta(Value),
+    Call(&'static str, Value),
+    Pause(Duration),
+    Wait(Gate),
+    Cut,
+}
+
+#[derive(Clone, Default)]
+pub struct Step {
+    pieces: Vec<Piece>,
+    finish: Option<&'static str>,
+    failure: Option<(u16, String, Option<u32>)>,
+}
+
+pub fn say(text: &str) -> Step {
+    Step::default().say(text)
+}
+
+pub fn shell(command: &str) -> Step {
+    Step::default().shell(command)
+}
+
+pub fn call(tool: &'static str, input: Value) -> Step {
+    Step::default().call(tool, input)
+}
+
+pub fn subagent(prompt: &str) -> Step {
+    call("subagent", json!({ "description": "Look into it", "prompt": prompt, "agent": "general" }))
+}
+
+pub fn fail(status: u16, message: &str, retry_after: Option<u32>) -> Step {
+    Step { failure: Some((status, message.into(), retry_after)), ..Step::default() }
+}
+
+pub fn wait(gate: &Gate) -> Step {
+    Step::default().wait(gate)
+}
+
+impl Step {
+    fn with(mut self, piece: Piece) -> Self {
+        self.pieces.push(piece);
+        self
+    }
+
+    pub fn say(self, text: &str) -> Self {
+        self.with(Piece::Delta(json!({ "content": text })))
+    }
+
+    pub fn think(self, text: &str) -> Self {
+        self.with(Piece::Delta(json!({ "reasoning_content": text })))
+    }
+
+    /// Says `text` a few characters at a time, as a real model does.
+    pub fn type_out(self, text: &str, size: usize, pause: Duration) -> Self {
+        let characters: Vec<_> = text.chars().collect();
+        characters.chunks(size).fold(self, |step, piece| step.say(&String::from_iter(piece)).pause(pause))
+    }
+
+    /// In OpenCode 2's names, which are translated for 1.
+    pub fn call(self, tool: &'static str, input: Value) -> Self {
+        self.with(Piece::Call(tool, input))
+    }
+
+    pub fn shell(self, command: &str) -> Self {
+        self.call("shell", json!({ "command": command }))
+    }
+
+    pub fn pause(self, pause: Duration) -> Self {
+        self.with(Piece::Pause(pause))
+    }
+
+    pub fn wait(self, gate: &Gate) -> Self {
+        self.with(Piece::Wait(gate.clone()))
+    }
+
+    /// Breaks the connection, after long enough for the agent to have read what came before.
+    pub fn cut(self) -> Self {
+        self.pause(Duration::from_millis(1500)).with(Piece::Cut)
+    }
+
+    pub fn finish(self, reason: &'static str) -> Self {
+        Self { finish: Some(reason), ..self }
+    }
+}
+
+#[derive(Default)]
+struct Shared {
+    scripts: Vec<Vec<Step>>,
+    requests: Vec<Arc<Value>>,
+}
+
+pub struct Model {
+    pub url: String,
+    shared: Arc<Mutex<Shared>>,
+    _server: tokio::runtime::Runtime,
+}
+
+impl Model {
+    pub fn start() -> Self {
+        let server = tokio::runtime::Builder::new_multi_thread()
+            .worker_threads(1)
+            .enable_all()
+            .build()
+            .expect("runtime");
+        let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("bind");
+        let url = format!("http://{}/v1", listener.local_addr().expect("address"));
+        let shared = Arc::<Mutex<Shared>>::default();
+        let routes =
+            Router::new().route("/v1/chat/completions", post(answer)).layer(DefaultBodyLimit::disable());
+        let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
+        server.spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
+        Self { url, shared, _server: server }
+    }
+
+    pub fn script(&self, steps: impl IntoIterator<Item = Step>) -> String {
+        let scripts = &mut lock(&self.shared).scripts;
+        scripts.push(steps.into_iter().collect());
+        marker(scripts.len() - 1)
+    }
+
+    /// Each request's body, with its `Authorization` header added as `authorization`.
+    pub fn requests(&self) -> Vec<Arc<Value>> {
+        lock(&self.shared).requests.clone()
+    }
+
+    pub fn last_request(&self) -> Arc<Value> {
+        self.requests().pop().expect("the model was called")
+    }
+
+    /// The texts of the latest request's messages with this role.
+    pub fn last_seen(&self, role: &str) -> Vec<String> {
+        texts(&self.last_request(), role)
+    }
+}
+
+fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
+    shared.lock().expect("no test panics while holding it")
+}
+
+fn marker(script: usize) -> String {
+    format!("(script {script})")
+}
+
+fn texts(request: &Value, role: &str) -> Vec<String> {
+    let messages =
+        request["messages"].as_array().into_iter().flatten().filter(|message| message["role"] == role);
+    let parts = |content: &Value| {
+        content.as_array().into_iter().flatten().filter_map(|part| part["text"].as_str()).collect()
+    };
+    messages
+        .map(|message| message["content"].as_str().map_or_else(|| parts(&message["content"]), String::from))
+        .collect()
+}
+
+async fn answer(
+    State(shared): State<Arc<Mutex<Shared>>>,
+    headers: HeaderMap,
+    Json(mut request): Json<Value>,
+) -> Response {
+    request["authorization"] = headers.get("authorization").and_then(|value| value.to_str().ok()).into();
+    let is_v1 = request["tools"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .any(|tool| tool["function"]["name"] == "task" || tool["function"]["name"] == "bash");
+    let (step, number) = {
+        let Shared { scripts, requests } = &mut *lock(&shared);
+        let named = texts(&request, "user")
+            .iter()
+            .rev()
+            .find_map(|text| (0..scripts.len()).find(|at| text.contains(&marker(*at))));
+        requests.push(request.into());
+        let next = |steps: &mut Vec<Step>| if steps.len() > 1 { steps.remove(0) } else { steps[0].clone() };
+        (named.map_or_else(|| say("ok"), |at| next(&mut scripts[at])), requests.len())
+    };
+    if let Some((status, message, retry_after)) = step.failure {
+        let headers: HeaderMap = retry_after
+            .map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into()))
+            .into_iter()
+            .collect();
+        let status = StatusCode::from_u16(status).expect("status");
+        return (status, headers, Json(json!({ "error": { "message": message } }))).into_response();
+    }
+    let (sender, mut chunks) = mpsc::unbounded_channel();
+    tokio::spawn(play(step, is_v1, number, sender));
+    let body = Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
+    ([("content-type", "text/event-stream")], body).into_response()
+}
+
+async fn play(step: Step, is_v1: bool, number: usize, out: mpsc::UnboundedSender<io::Result<String>>) {
+    let send = |delta: Value, finish: Option<&str>| {
+        let usage =
+            finish.map(|_| json!({ "prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100 }));
+        let choice = json!({ "index": 0, "delta": delta, "finish_reason": finish });
+        let _ = out
+            .send(Ok(format!("data: {}\n\n", json!({ "id": "chat", "choices": [choice], "usage": usage }))));
+    };
+    let mut calls = 0;
+    for piece in step.pieces {
+        match piece {
+            Piece::Delta(delta) => send(delta, None),
+            Piece::Pause(pause) => tokio::time::sleep(pause).await,
+            Piece::Cut => return drop(out.send(Err(io::ErrorKind::ConnectionReset.into()))),
+            Piece::Wait(gate) => {
+                gate.reached.send_replace(true);
+                let _ = gate.open.subscribe().wait_for(|open| *open).await;
+            }
+            Piece::Call(tool, input) => {
+                let (name, input) = if is_v1 { in_v1_names(tool, input) } else { (tool, input) };
+                let function = json!({ "name": name, "arguments": input.to_string() });
+                let call = json!({ "index": calls, "id": format!("call_{number}_{calls}"), "type": "function", "function": function });
+                send(json!({ "tool_calls": [call] }), None);
+                calls += 1;
+            }
+        }
+    }
+    send(json!({}), step.finish.or(Some(if calls > 0 { "tool_calls" } else { "stop" })));
+    let _ = out.send(Ok("data: [DONE]\n\n".into()));
+}
+
+fn in_v1_names(tool: &'static str, mut input: Value) -> (&'static str, Value) {
+    let (name, rename) = match tool {
+        "shell" => ("bash", None),
+        "subagent" => ("task", Some(("agent", "subagent_type"))),
+        "read" | "write" | "edit" => (tool, Some(("path", "filePath"))),
+        _ => (tool, None),
+    };
+    if let Some(((from, to), fields)) = rename.zip(input.as_object_mut()) {
+        let value = fields.remove(from).unwrap_or_default();
+        fields.insert(to.into(), value);
+    }
+    (name, input)
+}

@@ -1,0 +1,80 @@
+//! Runs the binary in a pseudo-terminal and reads the screen as a person would see it.
+
+use std::{
+    io::{Read, Write},
+    sync::mpsc::{self, Receiver},
+};
+
+use portable_pty::{Child, CommandBuilder, PtySize};
+
+use super::{World, process::DEADLINE, world::AGENTPROXY};
+
+pub struct Terminal {
+    child: Box<dyn Child + Send + Sync>,
+    keyboard: Box<dyn Write + Send>,
+    output: Receiver<Vec<u8>>,
+    pub parser: vt100::Parser,
+}
+
+impl Terminal {
+    pub fn start(world: &World, args: &[&str]) -> Self {
+        let size = PtySize { rows: 40, cols: 100, ..PtySize::default() };
+        let pty = portable_pty::native_pty_system().openpty(size).expect("open a terminal");
+        let mut command = CommandBuilder::new(AGENTPROXY);
+        command.args(args);
+        command.cwd(&world.workspace);
+        command.env_clear();
+        command.env("TERM", "xterm-256color");
+        world.vars.iter().for_each(|(name, value)| command.env(name, value));
+        let child = pty.slave.spawn_command(command).expect("start the command");
+        let (sender, output) = mpsc::channel();
+        let mut screen = pty.master.try_clone_reader().expect("read the terminal");
+        std::thread::spawn(move || {
+            let mut buffer = [0; 4096];
+            while let Ok(length @ 1..) = screen.read(&mut buffer) {
+                let _ = sender.send(buffer[..length].to_vec());
+            }
+        });
+        let keyboard = pty.master.take_writer().expect("write to the terminal");
+        let [rows, columns] = [size.rows, size.cols].map(|count| count.try_into().expect("not zero"));
+        Self { child, keyboard, output, parser: vt100::Parser::new(rows, columns, 0) }
+    }
+
+    pub fn screen(&self) -> String {
+        self.parser.screen().contents()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&mut self, text: &str) {
+        let deadline = std::time::Instant::now() + DEADLINE;
+        while !self.screen().contains(text) {
+            match self.output.recv_timeout(deadline.saturating_duration_since(std::time::Instant::now())) {
+                Ok(bytes) if std::time::Instant::now() < deadline => self.parser.process(&bytes),
+                _ => panic!("`{text}` never appeared on:\n{}", self.screen()),
+            }
+        }
+    }
+
+    pub fn press(&mut self, keys: &str) {
+        self.keyboard.write_all(keys.as_bytes()).expect("type");
+    }
+
+    /// Waits for the end, and returns the last screen.
+    #[track_caller]
+    pub fn exits(&mut self, code: u32) -> String {
+        super::eventually("the command ends", || self.child.try_wait().is_ok_and(|status| status.is_some()));
+        while let Ok(bytes) = self.output.recv_timeout(DEADLINE) {
+            self.parser.process(&bytes);
+        }
+        assert_eq!(self.child.wait().expect("wait").exit_code(), code, "{}", self.screen());
+        self.screen()
+    }
+}
+
+impl Drop for Terminal {
+    fn drop(&mut self) {
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = self.child.kill();
+        }
+    }
+}
