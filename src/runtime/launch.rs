@@ -171,7 +171,7 @@ impl Output {
     fn note(&mut self, line: String, provider: &dyn Provider) {
         if let Some(pid) = line.strip_prefix(supervisor::PID_LINE) {
             self.pid = self.pid.or(pid.parse().ok());
-        } else if self.url.is_none() && !line.trim().is_empty() {
+        } else if self.url.is_none() && !line.trim().is_empty() && !line.trim().starts_with("at ") {
             self.url = provider.ready_url(&line);
             self.tail.push(line);
             self.tail.drain(..self.tail.len().saturating_sub(TAIL_LINES));

@@ -120,7 +120,12 @@ fn files_land_in_an_oddly_named_workspace(world: &mut World) {
         let workspace = world.root.join(name);
         world.create_repository(&workspace);
         let prompt = world.model.script([shell("echo x > 新.txt"), say("Done.")]);
-        let result = world.run_in(&workspace, &["run", "--json", &prompt]).exits(0).json();
+        let run = world.run_in(&workspace, &["run", "--json", &prompt]);
+        if (world.agent, name) == (Agent::V1, "a%20b") {
+            world.fails(run.mentions(&["Rename"]), 6, "UNSUPPORTED");
+            continue;
+        }
+        let result = run.exits(0).json();
         assert_eq!(result["files"][0]["path"], "新.txt");
         assert!(workspace.join("新.txt").exists() && !elsewhere.join("新.txt").exists());
     }

@@ -242,6 +242,7 @@ async fn play(step: Step, is_v1: bool, number: usize, out: mpsc::UnboundedSender
     for piece in step.pieces {
         match piece {
             Piece::Delta(delta) => send(delta, None),
+            Piece::Pause(Duration::ZERO) => {}
             Piece::Pause(pause) => tokio::time::sleep(pause).await,
             Piece::Cut => return drop(out.send(Err(io::ErrorKind::ConnectionReset.into()))),
             Piece::Wait(gate) => {

@@ -323,7 +323,10 @@ impl Ledger {
     pub fn retry(&mut self, session: &str, attempt: u32, at_ms: f64, message: &str, status: Option<u16>) {
         if self.owns(session) && self.is_new(format!("retry {session} {at_ms}")) {
             let wait = Duration::from_millis((at_ms - jiff::Timestamp::now().as_millisecond() as f64) as u64);
-            let rate_limited = status == Some(429) || message.to_lowercase().contains("rate limit");
+            // OpenCode 1 gives no status, but never waits this long unless the provider tells it to.
+            let was_told_to_wait =
+                wait > Duration::from_secs(60) || message.to_lowercase().contains("rate limit");
+            let rate_limited = status.map_or(was_told_to_wait, |status| status == 429);
             self.send(Signal::Retry {
                 session: session.into(),
                 attempt,

@@ -112,7 +112,7 @@ impl Provider for OpenCode {
                 ),
             ));
         }
-        Ok(Launch { args, env, creates: (version.major < 2).then_some(folders.database) })
+        Ok(Launch { args, env, creates: Some(folders.database) })
     }
 
     fn ready_url(&self, line: &str) -> Option<String> {

@@ -6,6 +6,7 @@ mod wire;
 use std::{collections::HashMap, path::Path};
 
 use async_trait::async_trait;
+use percent_encoding::percent_decode_str;
 use semver::Version;
 use serde_json::{Value, json};
 
@@ -16,7 +17,7 @@ use super::{
     wire::{Identified, session_busy, session_lost},
 };
 use crate::{
-    model::Result,
+    model::{Code, Error, Result},
     provider::{self, AgentInfo, Catalog, ModelInfo, Open},
     text::secrets,
 };
@@ -35,6 +36,19 @@ impl provider::Agent for Agent {
     }
 
     async fn catalog(&self, workspace: &Path) -> Result<Catalog> {
+        // It decodes a session's folder a second time, and would work in the folder of that other name.
+        let name = workspace.to_string_lossy();
+        let has_stray_percent = name
+            .split('%')
+            .skip(1)
+            .any(|rest| !rest.get(..2).is_some_and(|pair| pair.chars().all(|c| c.is_ascii_hexdigit())));
+        if !has_stray_percent && percent_decode_str(&name).decode_utf8().is_ok_and(|decoded| decoded != name)
+        {
+            let message = format!(
+                "OpenCode 1 cannot work in {name}, because it reads the %-sequence in the path as an escape."
+            );
+            return Err(Error::new(Code::Unsupported, message, "Rename the folder, or use OpenCode 2."));
+        }
         let server = self.server.in_workspace(workspace);
         let get = |path| server.get("the loading of the workspace", path).unlimited().json::<Value>();
         let (config, providers, agents) =
