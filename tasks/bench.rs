@@ -71,6 +71,7 @@ impl Bare {
     fn start(agent: Agent) -> Self {
         let mut world = World::new(agent);
         world.set("OPENCODE_FILEWATCHER_DISABLE", "1");
+        world.set("OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER", "1");
         let (server, url) = world.serve();
         let client = reqwest::Client::builder()
             .no_proxy()

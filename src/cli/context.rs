@@ -20,6 +20,14 @@ use crate::{
     store::Index,
 };
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Host {
+    /// The shared one; in CI only if `runtime start` left it running.
+    Usual,
+    Shared,
+    Private,
+}
+
 pub struct Context<'a> {
     pub env: Environment,
     pub global: Global,
@@ -159,25 +167,27 @@ impl<'a> Context<'a> {
         Ok(target)
     }
 
-    /// The index is opened first, so that a damaged one is reported before anything starts.
-    pub fn launcher(&self, config: &Config) -> Result<Launcher> {
-        self.index(config)?;
-        Ok(Launcher::new(
-            &config.storage.path,
-            if self.global.debug { "debug" } else { &config.logging.level },
-        ))
+    pub fn launcher(&self, config: &Config) -> Launcher {
+        Launcher::new(&config.storage.path, if self.global.debug { "debug" } else { &config.logging.level })
     }
 
-    /// In CI the shared host is used only if `runtime start` left one.
-    pub async fn host(&self, config: &Config, fresh: bool) -> Result<Client> {
-        let launcher = self.launcher(config)?;
-        if !fresh && !self.env.in_ci() {
-            return launcher.shared().await;
+    pub async fn host(&self, config: &Config, wanted: Host) -> Result<Client> {
+        if self.index.get().is_none() {
+            Index::check_file(&config.storage.path)?;
         }
-        match if fresh { None } else { launcher.running_shared().await? } {
-            Some(client) => Ok(client),
-            None => launcher.private().await,
+        let launcher = self.launcher(config);
+        if wanted != Host::Private
+            && let Some(client) = launcher.running_shared().await?
+        {
+            return Ok(client);
         }
+        let started = match wanted {
+            Host::Usual if self.env.in_ci() => launcher.private().await,
+            Host::Private => launcher.private().await,
+            Host::Usual | Host::Shared => launcher.shared().await,
+        };
+        // The usual cause is an index that cannot be opened, which has the better message.
+        started.map_err(|error| self.index(config).err().unwrap_or(error))
     }
 
     pub fn progress(&self, text: &str) {

@@ -3,7 +3,11 @@
 use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
-use super::{args::LaunchArgs, context::Context, format};
+use super::{
+    args::LaunchArgs,
+    context::{Context, Host},
+    format,
+};
 use crate::{
     host::Call,
     model::{Code, Error, Result, RuntimeMode, RuntimeRecord},
@@ -34,7 +38,7 @@ pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
     let config = context.config()?;
     let target = context.target(&context.setup(&config, launch, None)?, launch).await?;
     let runtime: RuntimeRecord =
-        context.launcher(&config)?.shared().await?.call(Call::StartRuntime(target.into())).await?;
+        context.host(&config, Host::Shared).await?.call(Call::StartRuntime(target.into())).await?;
     context.ui.report(json!({ "runtime": runtime }), || {
         let RuntimeRecord { id, provider_id, version, url, .. } = &runtime;
         format!("{provider_id} {version} is ready at {url}.\nStop it with `agentproxy runtime stop {id}`.")
@@ -60,7 +64,7 @@ pub async fn stop(context: &Context<'_>, prefix: Option<&str>) -> Result<()> {
             ));
         }
     }
-    let launcher = &context.launcher(&config)?;
+    let launcher = &context.launcher(&config);
     // Asking every host also reaches a runtime that is still starting, and so has no row yet.
     let hosts = match prefix {
         Some(_) => runtimes.iter().map(|runtime| runtime.host_id.clone()).collect(),

@@ -6,7 +6,7 @@ use futures_util::future::OptionFuture;
 
 use super::{
     args::{SessionRef, TurnArgs},
-    context::Context,
+    context::{Context, Host},
     input,
     signals::Signals,
     view::View,
@@ -73,7 +73,8 @@ pub async fn run(
         limits: Limits { timeout, elapsed: began.elapsed(), retry_budget: config.turn.retry_budget, silence },
     };
 
-    let mut host = signals.unless(context.host(&config, args.fresh)).await?;
+    let mut host =
+        signals.unless(context.host(&config, if args.fresh { Host::Private } else { Host::Usual })).await?;
     let output_failed = Stop::default();
     let mut known = TurnResult::new(setup.provider.id());
     let view =

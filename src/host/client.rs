@@ -55,11 +55,9 @@ impl Launcher {
         self.connect(&shared_id()?).await
     }
 
+    /// Of several commands that start it at once, one does and the others connect to it.
     pub async fn shared(&self) -> Result<Client> {
         let id = shared_id()?;
-        if let Some(client) = self.connect(&id).await? {
-            return Ok(client);
-        }
         let only_starter = timeout(START_LIMIT, files::lock(&self.hosts.file(&id, "start"))).await;
         let _only_starter =
             only_starter.map_err(|_| self.failed("is being started by a command that is stuck"))??;

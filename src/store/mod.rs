@@ -39,17 +39,7 @@ pub struct Index {
 impl Index {
     /// Opens the index, creating or migrating it if need be. A process must open it only once.
     pub fn open(path: &Path) -> Result<Self> {
-        let unusable = |error: std::io::Error| {
-            let message = format!("Cannot open the index {}: {error}", path.display());
-            Error::new(Code::Storage, message, "Fix its permissions, or set `storage.path` to another place.")
-        };
-        // SQLite would create the file readable by all, and overlook a damaged head while its log is in use.
-        let inode = files::lock_file(path).and_then(|file| file.metadata()).map_err(unusable)?.ino();
-        let mut head = Vec::new();
-        std::fs::File::open(path).and_then(|file| file.take(16).read_to_end(&mut head)).map_err(unusable)?;
-        if !head.is_empty() && head != b"SQLite format 3\0" {
-            return Err(damaged(path, &"it is not an SQLite database"));
-        }
+        let inode = Self::check_file(path)?;
         let connection = Connection::open(path).map_err(|error| storage_error(path, &error))?;
         let index =
             Self { path: path.into(), inode, hosts: Hosts::beside(path), connection: connection.into() };
@@ -58,11 +48,29 @@ impl Index {
             connection.pragma_update(None, "synchronous", "NORMAL")
         })?;
         if index.format()? < MIGRATIONS.len() {
-            let lock = files::lock_file(&index.hosts.file("migration", "lock")).map_err(unusable)?;
-            lock.lock().map_err(unusable)?;
+            let lock = files::lock_file(&index.hosts.file("migration", "lock"));
+            let _only_migrator =
+                lock.and_then(|lock| lock.lock().map(|()| lock)).map_err(|error| unusable(path, &error))?;
             index.migrate()?;
         }
         Ok(index)
+    }
+
+    /// Creates the file if need be, checks its head and returns its inode. SQLite would create it
+    /// readable by all, and overlook a damaged head while its log is in use. Closing the file drops
+    /// this process's SQLite locks, so this must not be called once the index is open.
+    pub fn check_file(path: &Path) -> Result<u64> {
+        let mut head = Vec::new();
+        let read = files::lock_file(path).and_then(|file| {
+            std::fs::File::open(path)?.take(16).read_to_end(&mut head)?;
+            file.metadata()
+        });
+        let inode = read.map_err(|error| unusable(path, &error))?.ino();
+        if head.is_empty() || head == b"SQLite format 3\0" {
+            Ok(inode)
+        } else {
+            Err(damaged(path, &"it is not an SQLite database"))
+        }
     }
 
     /// How many migrations the file has had.
@@ -70,7 +78,7 @@ impl Index {
         let query = "SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema) \
             FROM pragma_application_id, pragma_user_version";
         let (application, version, objects): (i32, u32, u32) =
-            self.with(|connection| connection.query_row(query, [], |row| row.try_into()))?;
+            self.with(|connection| connection.prepare_cached(query)?.query_row([], |row| row.try_into()))?;
         if version as usize > MIGRATIONS.len() {
             return Err(Error::new(
                 Code::Storage,
@@ -97,9 +105,9 @@ impl Index {
         })
     }
 
-    /// False once the file has been removed or replaced.
+    /// False once the file has been removed, replaced or migrated by a newer agentproxy.
     pub fn is_in_place(&self) -> bool {
-        self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
+        self.path.metadata().is_ok_and(|file| file.ino() == self.inode) && self.format().is_ok()
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {
@@ -121,8 +129,16 @@ fn storage_error(path: &Path, error: &rusqlite::Error) -> Error {
     if matches!(error.sqlite_error_code(), Some(DatabaseCorrupt | NotADatabase)) {
         return damaged(path, error);
     }
-    let message = format!("Cannot use the index {}: {error}", path.display());
-    Error::new(Code::Storage, message, "Check its permissions and the free disk space.")
+    unusable(path, error)
+}
+
+fn unusable(path: &Path, problem: &dyn std::fmt::Display) -> Error {
+    let message = format!("Cannot use the index {}: {problem}", path.display());
+    Error::new(
+        Code::Storage,
+        message,
+        "Check its permissions and the free disk space, or set `storage.path` to another place.",
+    )
 }
 
 fn damaged(path: &Path, problem: &dyn std::fmt::Display) -> Error {

@@ -123,8 +123,8 @@ impl Live {
     fn tool_finished(&mut self, tool: Running, duration_ms: u64, error: Option<&str>) {
         let mark = if error.is_some() { paint(BAD, "✗") } else { paint(GOOD, "✓") };
         let note = match error {
-            Some(error) => paint(BAD, format::fit(error, columns() / 3)),
-            None if duration_ms >= 1000 => paint(DIM, format::duration(duration_ms)),
+            Some(error) => paint(BAD, format!("· {}", format::fit(error, columns() / 3))),
+            None if duration_ms >= 1000 => paint(DIM, format!("· {}", format::duration(duration_ms))),
             None => String::new(),
         };
         let room = columns().saturating_sub(console::measure_text_width(&note) + 2);

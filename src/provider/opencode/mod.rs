@@ -95,10 +95,13 @@ impl Provider for OpenCode {
         env.retain(|name, _| name != "OPENCODE_PASSWORD" && name != "OPENCODE_SERVER_USERNAME");
         env.insert("OPENCODE_SERVER_PASSWORD".into(), listen.password.into());
         let folders = Folders::new(&env, Path::new(env.get("HOME").map_or("/", String::as_str)));
+        // With its watcher, a warm server runs a plugin as soon as a checkout adds it, before any trust.
+        env.extend(
+            ["OPENCODE_FILEWATCHER_DISABLE", "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"]
+                .map(|name| (name.into(), "1".into())),
+        );
         if version.major >= 2 {
             args.push("--stdio".into());
-            // Otherwise a warm server runs a plugin as soon as a checkout adds it, before any trust.
-            env.insert("OPENCODE_FILEWATCHER_DISABLE".into(), "1".into());
         } else if folders.database_has_table("session_v2") && !folders.database_has_table("session") {
             return Err(Error::new(
                 Code::RuntimeStartFailed,
