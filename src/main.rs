@@ -6,6 +6,8 @@ mod host;
 
 mod service;
 
+mod render;
+
 mod runtime;
 
 mod store;

@@ -10,9 +10,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use serde_json::{Value, json};
 use support::{
-    Agent, Gate, Running, Step, World,
+    Agent, Gate, Server, Step, World,
     model::wait,
     world::{BASE_URL, write},
 };
@@ -21,7 +20,14 @@ type Contender<'a> = (&'a str, &'a dyn Fn());
 type Group = (&'static str, fn(Agent));
 
 fn main() {
-    let groups: &[Group] = &[("warm", warm), ("cold", cold), ("large", large)];
+    let groups: &[Group] = &[
+        ("warm", warm),
+        ("cold", cold),
+        ("large", large),
+        ("index", index),
+        ("exec", exec),
+        ("export", export),
+    ];
     let named: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
     for (_, group) in groups.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
     {
@@ -45,11 +51,9 @@ fn race(title: &str, agent: Agent, (warm_ups, rounds): (usize, usize), contender
     println!("\n{title}, OpenCode {} (median of {rounds})", agent.version);
     for ((name, _), own) in contenders.iter().zip(&times) {
         let (median, base) = (own[rounds / 2], times[0][rounds / 2]);
-        println!(
-            "  {name:<40} {:>9.1} ms {:>7.2}x",
-            median.as_secs_f64() * 1000.0,
-            median.div_duration_f64(base)
-        );
+        let (milliseconds, ratio) = (median.as_secs_f64() * 1000.0, median.div_duration_f64(base));
+        let faster = if ratio < 0.5 { format!(" ({:.0}x faster)", 1.0 / ratio) } else { String::new() };
+        println!("  {name:<40} {milliseconds:>9.1} ms {ratio:>7.2}x{faster}");
     }
 }
 
@@ -58,13 +62,10 @@ fn succeed(command: &mut Command) {
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The fewest calls that run a turn in a new session, on a server started as agentproxy starts it.
+/// A server started as agentproxy starts it, for bare HTTP.
 struct Bare {
-    _server: Running,
+    server: Server,
     world: World,
-    url: String,
-    client: reqwest::Client,
-    runtime: tokio::runtime::Runtime,
 }
 
 impl Bare {
@@ -72,41 +73,7 @@ impl Bare {
         let mut world = World::new(agent);
         world.set("OPENCODE_FILEWATCHER_DISABLE", "1");
         world.set("OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER", "1");
-        let (server, url) = world.serve();
-        let client = reqwest::Client::builder()
-            .no_proxy()
-            .pool_max_idle_per_host(0)
-            .tls_certs_only([])
-            .build()
-            .expect("a client");
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().expect("a runtime");
-        Self { _server: server, world, url, client, runtime }
-    }
-
-    fn post(&self, path: &str, body: Value) -> Value {
-        let request = self.client.post(format!("{}{path}", self.url)).json(&body);
-        let request = request.basic_auth("opencode", Some(&self.world.vars["OPENCODE_SERVER_PASSWORD"]));
-        let request = request.header("x-opencode-directory", self.world.workspace.display().to_string());
-        let reply = self.runtime.block_on(async { request.send().await?.error_for_status()?.bytes().await });
-        serde_json::from_slice(&reply.expect("a reply")).unwrap_or_default()
-    }
-
-    fn turn(&self, prompt: &str) {
-        let id = |session: &Value| session["id"].as_str().expect("an id").to_owned();
-        if self.world.agent == Agent::V1 {
-            let id = id(&self.post("/session", json!({ "title": "hi" })));
-            self.post(
-                &format!("/session/{id}/message"),
-                json!({ "parts": [{ "type": "text", "text": prompt }] }),
-            );
-        } else {
-            let id = id(&self.post(
-                "/api/session",
-                json!({ "title": "hi", "location": { "directory": self.world.workspace } }),
-            )["data"]);
-            self.post(&format!("/api/session/{id}/prompt"), json!({ "text": prompt }));
-            self.post(&format!("/api/experimental/session/{id}/wait"), json!({}));
-        }
+        Self { server: world.serve(), world }
     }
 }
 
@@ -118,17 +85,17 @@ fn opencode(world: &World, args: &[&str]) -> Command {
 
 fn warm(agent: Agent) {
     let (bare, world, peer) = (Bare::start(agent), World::new(agent), World::new(agent));
-    let floor: Contender = ("bare HTTP", &|| bare.turn("hi"));
+    let floor: Contender = ("bare HTTP", &|| bare.server.turn("hi"));
     let ours: Contender = ("agentproxy run", &|| succeed(&mut world.command(&["run", "hi"])));
     race("Warm run", agent, (20, 60), &[floor, ours]);
-    let attached = || succeed(bare.world.command(&["run", "hi"]).env(BASE_URL, &bare.url));
+    let attached = || succeed(bare.world.command(&["run", "hi"]).env(BASE_URL, &bare.server.url));
     race("Attached run, on the same server", agent, (5, 60), &[floor, ("agentproxy run", &attached)]);
     if agent == Agent::V1 {
         let dir = bare.world.workspace.display().to_string();
         let theirs = || {
             succeed(&mut opencode(
                 &bare.world,
-                &["run", "--attach", &bare.url, "--dir", &dir, "--title", "hi", "hi"],
+                &["run", "--attach", &bare.server.url, "--dir", &dir, "--title", "hi", "hi"],
             ))
         };
         race("Warm run beside OpenCode's own", agent, (3, 20), &[ours, ("opencode run --attach", &theirs)]);
@@ -147,21 +114,18 @@ fn warm(agent: Agent) {
     let run = world.start(&["run", &world.model.script([wait(&gate).say("ok")])]);
     gate.wait_until_reached();
     let host = world.runtimes()[0]["hostPid"].to_string();
-    println!(
-        "  resident during a turn: CLI {} MB, host {} MB",
-        resident(&run.child.id().to_string()),
-        resident(&host)
-    );
+    println!("  peak memory: CLI {} MB, host {} MB", resident(&run.child.id().to_string()), resident(&host));
     gate.open();
     run.finish().exits(0);
 }
 
+/// The process's peak resident size in megabytes, which only Linux keeps.
 fn resident(pid: &str) -> String {
-    let output = Command::new("ps").args(["-o", "rss=", "-p", pid]).output().expect("run ps");
-    format!(
-        "{:.1}",
-        String::from_utf8_lossy(&output.stdout).trim().parse::<f64>().expect("kilobytes") / 1024.0
-    )
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+    let kilobytes = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
+    kilobytes.map_or("unknown".into(), |kilobytes| format!("{:.1}", kilobytes / 1024.0))
 }
 
 fn cold(agent: Agent) {
@@ -189,7 +153,7 @@ fn large(agent: Agent) {
         "A 10 MB prompt",
         agent,
         (1, 5),
-        &[("bare HTTP", &|| bare.turn(&prompt)), ("agentproxy run", &ours)],
+        &[("bare HTTP", &|| bare.server.turn(&prompt)), ("agentproxy run", &ours)],
     );
     let answer =
         Step::default().type_out(&"The token set is a secret-free task. ".repeat(2200), 4, Duration::ZERO);
@@ -199,6 +163,80 @@ fn large(agent: Agent) {
         "An answer in 20,000 deltas",
         agent,
         (1, 5),
-        &[("bare HTTP", &|| bare.turn(&for_bare)), ("agentproxy run --stream", &ours)],
+        &[("bare HTTP", &|| bare.server.turn(&for_bare)), ("agentproxy run --stream", &ours)],
     );
+}
+
+fn index(agent: Agent) {
+    if agent != Agent::V2 {
+        return;
+    }
+    let world = World::new(agent);
+    let id = world.json(&["run", "--fresh", "hi"])["sessionId"].as_str().expect("an id").to_owned();
+    succeed(opencode(&world, &["service", "start"]).stdout(Stdio::null()).stderr(Stdio::null()));
+    let ours = |args: &[&str]| succeed(&mut world.command(args));
+    let contenders: &[Contender] = &[
+        ("opencode session list, with its service", &|| succeed(&mut opencode(&world, &["session", "list"]))),
+        ("sessions list", &|| ours(&["sessions", "list"])),
+        ("sessions list --all --json", &|| ours(&["sessions", "list", "--all", "--json"])),
+        ("sessions show", &|| ours(&["sessions", "show", &id[..14]])),
+        ("config get", &|| ours(&["config", "get"])),
+    ];
+    race("Reading an index of one session", agent, (2, 21), contenders);
+    let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000) \
+        INSERT INTO sessions (id, provider_id, provider_session_id, workspace_path, title, status, model, agent, cost_usd, \
+            shared_to, created_at, updated_at) \
+        SELECT 'apx_' || lower(hex(randomblob(8))), provider_id, 'ses_' || i, workspace_path, 'Fix the flaky test number ' || i, \
+            status, model, agent, 0.01, '[]', created_at - i * 1000, updated_at - i * 1000 FROM n, sessions";
+    rusqlite::Connection::open(world.index_path())
+        .and_then(|index| index.execute(fill, []))
+        .expect("fill the index");
+    race("Reading an index of 100,000 sessions", agent, (2, 21), contenders);
+    succeed(&mut opencode(&world, &["service", "stop"]));
+}
+
+/// The agent is `true`, since its own start-up would drown the difference.
+fn exec(agent: Agent) {
+    let mut world = World::new(agent);
+    world.run(&["run", "--fresh", "hi"]).exits(0);
+    world.set("AGENTPROXY_OPENCODE_BINARY", "true");
+    let ours = || succeed(&mut world.command(&["provider", "exec", "opencode"]));
+    race(
+        "Passing a command through",
+        agent,
+        (2, 31),
+        &[("true", &|| succeed(&mut world.program("true", &[]))), ("provider exec", &ours)],
+    );
+}
+
+fn export(agent: Agent) {
+    let world = World::new(agent);
+    let prompt = "fn main() { println!(\"你好\"); } // ten\n".repeat(125_000);
+    world.pipe(&prompt, &["run", "--name", "5 MB"]).exits(0);
+    world.run(&["sessions", "fork", "5 MB", "--name", "50 MB"]).exits(0);
+    (1..10).for_each(|_| drop(world.pipe(&prompt, &["sessions", "resume", "50 MB"]).exits(0)));
+    for format in ["json", "html"] {
+        let export = |name| world.command(&["sessions", "export", name, "--format", format]);
+        let run = |name| succeed(export(name).stdout(Stdio::null()));
+        race(
+            &format!("Export as {format}"),
+            agent,
+            (1, 5),
+            &[("5 MB", &|| run("5 MB")), ("50 MB", &|| run("50 MB"))],
+        );
+        for name in ["5 MB", "50 MB"] {
+            world.run(&["runtime", "stop", "--all"]).exits(0);
+            let host = world.json(&["runtime", "start"])["runtime"]["hostPid"].to_string();
+            // The CLI is measured while it waits for its first bytes to be read.
+            let mut cli = export(name).stdout(Stdio::piped()).spawn().expect("start the export");
+            let mut output = cli.stdout.take().expect("piped");
+            std::io::Read::read_exact(&mut output, &mut [0]).expect("the first byte");
+            println!(
+                "  peak memory for {name}: CLI {} MB, host {} MB",
+                resident(&cli.id().to_string()),
+                resident(&host)
+            );
+            std::io::copy(&mut output, &mut std::io::sink()).and_then(|_| cli.wait()).expect("the rest");
+        }
+    }
 }

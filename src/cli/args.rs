@@ -4,6 +4,7 @@ use std::{ffi::OsString, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand};
 
+use super::sessions::args::Sessions;
 use crate::{config::keys::parse_duration, host, runtime::supervisor};
 
 /// Run coding agents unattended: true exit codes, no hangs, no leaked secrets
@@ -65,15 +66,33 @@ Examples:
         #[command(flatten)]
         turn: TurnArgs,
     },
-    /// Find and resume sessions
-    #[command(subcommand)]
+    /// Open the agent's own terminal interface
+    #[command(after_help = "Examples:\n  agentproxy chat\n  agentproxy chat --session last")]
+    Chat {
+        /// Open this session, in its workspace
+        #[arg(long, short, value_name = "SESSION")]
+        session: Option<String>,
+        #[command(flatten)]
+        launch: LaunchArgs,
+    },
+    /// Find, resume, export and share sessions
+    #[command(subcommand, after_help = "Example:\n  agentproxy sessions list")]
     Sessions(Sessions),
-    /// Install agents
-    #[command(subcommand)]
+    /// Check whether a run would work here, and say what to do if not
+    #[command(after_help = "Examples:\n  agentproxy doctor\n  agentproxy doctor --managed-smoke --json")]
+    Doctor(DoctorArgs),
+    /// List, inspect and install agents
+    #[command(subcommand, after_help = "Example:\n  agentproxy providers inspect opencode")]
     Providers(Providers),
+    /// Pass a command through to an agent
+    #[command(subcommand, after_help = "Example:\n  agentproxy provider exec opencode -- models")]
+    Provider(ProviderCommand),
     /// Manage the agents' servers that are kept warm
-    #[command(subcommand)]
+    #[command(subcommand, after_help = "Example:\n  agentproxy runtime list")]
     Runtime(Runtime),
+    /// Read and change settings
+    #[command(subcommand, after_help = "Example:\n  agentproxy config get")]
+    Config(ConfigCommand),
     /// Trust this workspace's config until it changes
     #[command(after_help = "Examples:\n  agentproxy trust\n  agentproxy trust --revoke")]
     Trust {
@@ -81,7 +100,18 @@ Examples:
         #[arg(long)]
         revoke: bool,
     },
-    #[command(name = host::server::COMMAND, hide = true)]
+    /// Print a completion script for your shell
+    #[command(after_help = "Example:\n  source <(agentproxy completions bash)")]
+    Completions {
+        /// The shell to print it for
+        shell: clap_complete::Shell,
+    },
+}
+
+/// How agentproxy starts its own processes. Kept apart, and so out of help and completions.
+#[derive(Parser)]
+pub enum Internal {
+    #[command(name = host::server::COMMAND)]
     Host {
         index: PathBuf,
         id: String,
@@ -89,7 +119,7 @@ Examples:
         #[arg(long)]
         private: bool,
     },
-    #[command(name = supervisor::COMMAND, hide = true)]
+    #[command(name = supervisor::COMMAND)]
     Supervise { umask: u32, program: OsString, args: Vec<OsString> },
 }
 
@@ -143,44 +173,86 @@ pub struct SessionRef {
     pub reference: String,
 }
 
-#[derive(Subcommand)]
-pub enum Sessions {
-    /// List this workspace's sessions, newest first
-    #[command(after_help = "Examples:\n  agentproxy sessions list\n  agentproxy sessions list --all --json")]
-    List(ListArgs),
-    /// Show a session's details, usage and timeline
-    #[command(after_help = "Example:\n  agentproxy sessions show last")]
-    Show(SessionRef),
-    /// Send another prompt, with the same workspace, agent and model
-    #[command(after_help = "Example:\n  agentproxy sessions resume last --prompt \"Now update the docs\"")]
-    Resume {
-        #[command(flatten)]
-        session: SessionRef,
-        /// The prompt. Without it stdin is the prompt; with it, stdin is appended
-        #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
-        prompt: Option<String>,
-        #[command(flatten)]
-        turn: TurnArgs,
-    },
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// Start and stop a real runtime, for the checks that need one
+    #[arg(long)]
+    pub managed_smoke: bool,
+    /// Clear stale rows and end leftover runtimes
+    #[arg(long)]
+    pub fix: bool,
 }
 
-#[derive(Args)]
-pub struct ListArgs {
-    /// Include every workspace
-    #[arg(long)]
-    pub all: bool,
-    /// The most to list, 0 for all [default: 30 on a terminal, else 1000]
-    #[arg(long, short = 'n', value_name = "COUNT")]
-    pub limit: Option<u32>,
+#[derive(Subcommand)]
+pub enum ConfigCommand {
+    /// Print the resolved config, a section or one value; --verbose names each value's layer
+    #[command(
+        after_help = "Examples:\n  agentproxy config get --verbose\n  agentproxy config get runtime.keepAlive"
+    )]
+    Get {
+        /// A key or a section, with dots
+        key: Option<String>,
+    },
+    /// Set a key in the global file, or in the one given with --project or --config
+    #[command(
+        after_help = "Examples:\n  agentproxy config set turn.timeout 30m\n  agentproxy config set env.pass '[\"MY_*\"]' --project"
+    )]
+    Set {
+        /// The key, with dots
+        key: String,
+        /// The value; a list is written as JSON
+        #[arg(allow_negative_numbers = true)]
+        value: String,
+        /// Change this workspace's .agentproxy/config.json
+        #[arg(long)]
+        project: bool,
+    },
+    /// Remove a key from the global file, or from the one given with --project or --config
+    #[command(after_help = "Example:\n  agentproxy config unset turn.timeout")]
+    Unset {
+        /// The key, with dots
+        key: String,
+        /// Change this workspace's .agentproxy/config.json
+        #[arg(long)]
+        project: bool,
+    },
+    /// Print the JSON Schema of a config file
+    #[command(after_help = "Example:\n  agentproxy config schema > agentproxy.schema.json")]
+    Schema,
+}
+
+#[derive(Subcommand)]
+pub enum ProviderCommand {
+    /// Run the agent's own command in the workspace, with the allowlisted environment
+    #[command(after_help = "Example:\n  agentproxy provider exec opencode -- auth login")]
+    Exec {
+        /// The provider, such as opencode
+        id: String,
+        #[command(flatten)]
+        launch: LaunchArgs,
+        /// The agent's own arguments
+        #[arg(last = true)]
+        args: Vec<OsString>,
+    },
 }
 
 #[derive(Subcommand)]
 pub enum Providers {
+    /// List the providers with their version and last health. It starts none
+    #[command(after_help = "Example:\n  agentproxy providers list")]
+    List,
+    /// Ask a provider's runtime for its version, capabilities, agents and models
+    #[command(after_help = "Example:\n  agentproxy providers inspect opencode --json")]
+    Inspect {
+        /// The provider, such as opencode
+        id: String,
+    },
     /// Install the tested release into your data folder, through npm
     #[command(
         after_help = "Examples:\n  agentproxy providers install opencode\n  agentproxy providers install opencode --major 2"
     )]
     Install {
+        /// The provider, such as opencode
         id: String,
         /// The major version [default: the one that can open your existing data]
         #[arg(long, value_name = "NUMBER")]
@@ -212,7 +284,7 @@ fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
 }
 
-fn session_name(name: &str) -> Result<String, &'static str> {
+pub fn session_name(name: &str) -> Result<String, &'static str> {
     match name {
         _ if name == "last" || name.starts_with("apx_") => Err("`last` and `apx_…` already name sessions"),
         _ if name.chars().count() > 100 || name.contains(char::is_control) => {

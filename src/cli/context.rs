@@ -1,6 +1,11 @@
 //! What commands share: the config behind its trust gate, the index, the agent and a host.
 
-use std::{cell::OnceCell, path::Path};
+use std::{
+    cell::OnceCell,
+    path::{Path, PathBuf},
+};
+
+use serde::de::DeserializeOwned;
 
 use super::{
     args::{Global, LaunchArgs, SessionRef},
@@ -13,10 +18,10 @@ use crate::{
         self, Config, Environment, Flags, Variables,
         trust::{self, Risk, TrustStore},
     },
-    host::{Client, Launcher},
+    host::{Call, Client, Launcher},
     model::{Code, Error, Result, Session},
     runtime::Target,
-    service::target::Setup,
+    service::{Task, target::Setup},
     store::Index,
 };
 
@@ -49,7 +54,22 @@ impl<'a> Context<'a> {
         self.config_with(&self.flags())
     }
 
-    fn config_with(&self, flags: &Flags) -> Result<Config> {
+    /// For a command that only reads the index or stops things, and so uses nothing else of a project's file.
+    pub fn index_config(&self) -> Result<Config> {
+        let require_trust = |risks: &[Risk]| {
+            let moves_index = |risk: &&Risk| risk.key == "storage.path" || risk.key == "workspacePath";
+            self.require_trust(&risks.iter().filter(moves_index).cloned().collect::<Vec<_>>())
+        };
+        Ok(config::resolve(&self.env, &self.flags(), require_trust)?.config)
+    }
+
+    /// The workspace that the caller names, found without reading any config.
+    pub fn named_workspace(&self) -> Result<PathBuf> {
+        let named = self.global.workspace.clone().or(self.env.var("AGENTPROXY_WORKSPACE").map(Into::into));
+        Ok(fs_err::canonicalize(self.env.absolute(named.unwrap_or_default(), &self.env.cwd))?)
+    }
+
+    pub fn config_with(&self, flags: &Flags) -> Result<Config> {
         let config = config::resolve(&self.env, flags, |risks| self.require_trust(risks))?.config;
         tracing::debug!(
             "workspace {}, index {}",
@@ -86,23 +106,17 @@ impl<'a> Context<'a> {
         self.index(config)?.find_session(&session.reference, &config.workspace_path)
     }
 
-    /// A session, with the config of its own workspace and provider.
+    /// A session, with the config of its own provider and workspace, or of this one if that is gone.
     pub fn enter(&self, reference: &SessionRef) -> Result<(Session, Config)> {
-        let here = self.config()?;
+        let here = self.index_config()?;
         let session = self.session(&here, reference)?;
-        let workspace = &session.workspace_path;
-        if (workspace, &session.provider_id) == (&here.workspace_path, &here.default_provider) {
-            return Ok((session, here));
-        }
         if self.global.provider.as_ref().is_some_and(|given| *given != session.provider_id) {
             let message =
                 format!("The session {} belongs to the provider {}.", session.id, session.provider_id);
             return Err(Error::new(Code::Usage, message, "Leave out --provider."));
         }
-        if !workspace.is_dir() {
-            let message = format!("The session's workspace {} no longer exists.", workspace.display());
-            return Err(Error::new(Code::Usage, message, "Restore that folder, or start a new run."));
-        }
+        let workspace =
+            Some(&session.workspace_path).filter(|path| path.is_dir()).unwrap_or(&here.workspace_path);
         let flags = Flags {
             provider: Some(session.provider_id.clone()),
             workspace: Some(workspace.clone()),
@@ -120,14 +134,6 @@ impl<'a> Context<'a> {
     ) -> Result<Setup<'c>> {
         let setup = Setup::read(config, &self.env, self.given_variables(launch)?, model)?;
         self.require_trust(setup.risks())?;
-        if setup.is_attached() && !launch.env.is_empty() {
-            let message = "--env cannot change the environment of an attached server.";
-            return Err(Error::new(
-                Code::Unsupported,
-                message,
-                "Set the variable where that server is started.",
-            ));
-        }
         Ok(setup)
     }
 
@@ -157,10 +163,33 @@ impl<'a> Context<'a> {
         given.collect()
     }
 
-    pub async fn target(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<Target> {
+    pub async fn install_if_asked(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<()> {
         if launch.install && setup.needs_install(&self.env).await {
             providers::install_tested(self, setup.provider, None).await?;
         }
+        Ok(())
+    }
+
+    /// Has a host do `task` with the config's agent.
+    pub async fn perform<T: DeserializeOwned>(&self, config: &Config, task: Task) -> Result<T> {
+        let launch = LaunchArgs::default();
+        let target = self.target(&self.setup(config, &launch, None)?, &launch).await?;
+        let mut host = self.host(config, Host::Usual).await?;
+        let done = host.call(Call::Task { target: target.into(), task }).await;
+        host.close().await;
+        done
+    }
+
+    pub async fn target(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<Target> {
+        if setup.is_attached() && !launch.env.is_empty() {
+            let message = "--env cannot change the environment of an attached server.";
+            return Err(Error::new(
+                Code::Unsupported,
+                message,
+                "Set the variable where that server is started.",
+            ));
+        }
+        self.install_if_asked(setup, launch).await?;
         let target = setup.target(&self.env).await?;
         self.ui.mask(target.secrets.clone());
         tracing::debug!("the agent gets: {}", target.env.keys().cloned().collect::<Vec<_>>().join(" "));

@@ -9,7 +9,7 @@ use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::{
-    model::{Change, FileChange, Status, Usage},
+    model::{Change, FileChange, Status, Usage, dollars},
     text::sanitise,
 };
 
@@ -42,23 +42,15 @@ pub fn status(status: Status) -> String {
     let style = match status {
         Status::Completed => GOOD,
         Status::Running => ACCENT,
-        Status::Idle => DIM,
+        Status::Idle | Status::Lost => DIM,
         Status::Aborted | Status::Interrupted => WARN,
         Status::Failed => BAD,
     };
     paint(style, name_of(status))
 }
 
-pub fn cost(usd: f64) -> String {
-    if usd < 1.0 { format!("${usd:.4}") } else { format!("${usd:.2}") }
-}
-
 pub fn usage(usage: &Usage) -> String {
-    let count = |tokens| indicatif::HumanCount(tokens);
-    let cached = usage.cache_read_tokens + usage.cache_write_tokens;
-    let cached = if cached > 0 { format!(" (+{} cached)", count(cached)) } else { String::new() };
-    let output = count(usage.output_tokens + usage.reasoning_tokens);
-    format!("{}{cached} tokens in, {output} out · {}", count(usage.input_tokens), cost(usage.cost_usd))
+    format!("tokens {} · {}", usage.tokens(), dollars(usage.cost_usd))
 }
 
 pub fn duration(milliseconds: u64) -> String {
@@ -84,6 +76,14 @@ pub fn local_time(time: Timestamp) -> String {
 
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count as u64), if count == 1 { "" } else { "s" })
+}
+
+pub fn resume_hint(session: &str) -> String {
+    format!(
+        "  {} {}",
+        paint(DIM, "resume:"),
+        paint(ACCENT, format!("agentproxy sessions resume {session} --prompt \"…\""))
+    )
 }
 
 pub fn file(file: &FileChange) -> String {

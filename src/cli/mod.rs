@@ -1,8 +1,11 @@
 //! Arguments in, text out. Every command ends through the one exit path here.
 
 mod args;
+mod config;
 mod context;
+mod doctor;
 mod format;
+mod handoff;
 mod input;
 mod logging;
 mod providers;
@@ -16,10 +19,10 @@ mod view;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use self::{
-    args::{Cli, Command, Global},
+    args::{Cli, Command, Global, Internal},
     context::Context,
     ui::{Format, Ui},
 };
@@ -32,9 +35,12 @@ use crate::{
 
 pub fn main() -> ExitCode {
     let ui = Ui::new(Format::from_arguments(std::env::args_os()));
-    let outcome = match Cli::try_parse() {
-        Ok(Cli { command, global }) => start(command, global, &ui),
-        Err(error) => usage(&error, &ui),
+    let is_internal =
+        std::env::args_os().nth(1).is_some_and(|name| name == server::COMMAND || name == supervisor::COMMAND);
+    let outcome = match is_internal {
+        true => internal(Internal::parse()),
+        false => Cli::try_parse()
+            .map_or_else(|error| usage(&error, &ui), |Cli { command, global }| start(command, global, &ui)),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| ui.fail(&error)))
 }
@@ -53,49 +59,66 @@ fn usage(error: &clap::Error, ui: &Ui) -> Result<u8> {
     let text = if is_help { "a subcommand is required".into() } else { text.to_string() };
     let parts = text.trim_start_matches("error: ").split("\n\n");
     let parts = parts.filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"));
-    Err(Error::new(
-        Code::Usage,
-        parts.collect::<Vec<_>>().join(";"),
-        "Add --help to see the options and examples.",
-    ))
+    let is_stray_word =
+        error.kind() == clap::error::ErrorKind::UnknownArgument && !text.contains("argument '-");
+    let next = if is_stray_word {
+        "Put a prompt of several words in quotes, or add --help."
+    } else {
+        "Add --help to see the options and examples."
+    };
+    Err(Error::new(Code::Usage, parts.collect::<Vec<_>>().join(";"), next))
 }
 
-fn start(command: Command, global: Global, ui: &Ui) -> Result<u8> {
-    if let Command::Supervise { umask, program, args } = command {
-        return Ok(supervisor::run(umask, program, args)?);
-    }
+fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        if let Command::Host { index, id, log_level, private } = command {
-            logging::start(&log_level, &[]);
-            return server::run(server::Options { index, id, private }).await.map(|()| 0);
-        }
-        let env = Environment::capture()?;
-        ui.mask(env.secrets());
-        if global.debug {
-            logging::start("debug", &env.secrets());
-        }
-        dispatch(command, &Context::new(env, global, ui)).await
-    });
+    let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
 }
 
+fn internal(command: Internal) -> Result<u8> {
+    match command {
+        Internal::Supervise { umask, program, args } => Ok(supervisor::run(umask, program, args)?),
+        Internal::Host { index, id, log_level, private } => {
+            logging::start(&log_level, &[]);
+            block_on(async { server::run(server::Options { index, id, private }).await.map(|()| 0) })
+        }
+    }
+}
+
+fn start(command: Command, global: Global, ui: &Ui) -> Result<u8> {
+    let env = Environment::capture()?;
+    ui.mask(env.secrets());
+    if global.debug {
+        logging::start("debug", &env.secrets());
+    }
+    block_on(dispatch(command, &Context::new(env, global, ui)))
+}
+
 async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
-    use args::{Providers, Runtime, Sessions};
+    use args::{ProviderCommand, Providers, Runtime};
     match command {
         Command::Run { prompt, turn } => return turn::run(context, None, prompt, turn).await,
-        Command::Sessions(Sessions::Resume { session, prompt, turn }) => {
-            return turn::run(context, Some(&session), prompt, turn).await;
+        Command::Sessions(command) => return sessions::run(context, command).await,
+        Command::Doctor(args) => return doctor::run(context, &args).await,
+        Command::Chat { session, launch } => handoff::chat(context, session, &launch).await,
+        Command::Provider(ProviderCommand::Exec { id, launch, args }) => {
+            handoff::exec(context, id, &launch, &args).await
         }
-        Command::Sessions(Sessions::List(args)) => sessions::list(context, &args),
-        Command::Sessions(Sessions::Show(session)) => sessions::show(context, &session),
+        Command::Providers(Providers::List) => providers::list(context).await,
+        Command::Providers(Providers::Inspect { id }) => providers::inspect(context, id).await,
         Command::Providers(Providers::Install { id, major }) => providers::install(context, &id, major).await,
         Command::Runtime(Runtime::List) => runtimes::list(context),
         Command::Runtime(Runtime::Start(launch)) => runtimes::start(context, &launch).await,
         Command::Runtime(Runtime::Stop { id, .. }) => runtimes::stop(context, id.as_deref()).await,
+        Command::Config(command) => config::run(context, command),
         Command::Trust { revoke } => trust::run(context, revoke),
-        Command::Host { .. } | Command::Supervise { .. } => Ok(()),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "agentproxy", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            context.ui.report(serde_json::json!({ "script": script }), || script.trim_end().into())
+        }
     }
     .map(|()| 0)
 }

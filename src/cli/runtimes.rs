@@ -11,10 +11,11 @@ use super::{
 use crate::{
     host::Call,
     model::{Code, Error, Result, RuntimeMode, RuntimeRecord},
+    service::Task,
 };
 
 pub fn list(context: &Context) -> Result<()> {
-    let runtimes = context.index(&context.config()?)?.runtimes()?;
+    let runtimes = context.index(&context.index_config()?)?.runtimes()?;
     context.ui.report(json!({ "runtimes": runtimes }), || {
         if runtimes.is_empty() {
             return "No runtime is running. A run starts one when it needs it.".into();
@@ -37,8 +38,11 @@ pub fn list(context: &Context) -> Result<()> {
 pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
     let config = context.config()?;
     let target = context.target(&context.setup(&config, launch, None)?, launch).await?;
-    let runtime: RuntimeRecord =
-        context.host(&config, Host::Shared).await?.call(Call::StartRuntime(target.into())).await?;
+    let runtime: RuntimeRecord = context
+        .host(&config, Host::Shared)
+        .await?
+        .call(Call::Task { target: target.into(), task: Task::Pin })
+        .await?;
     context.ui.report(json!({ "runtime": runtime }), || {
         let RuntimeRecord { id, provider_id, version, url, .. } = &runtime;
         format!("{provider_id} {version} is ready at {url}.\nStop it with `agentproxy runtime stop {id}`.")
@@ -47,7 +51,7 @@ pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
 
 /// Stops the runtime that `prefix` names, or all.
 pub async fn stop(context: &Context<'_>, prefix: Option<&str>) -> Result<()> {
-    let config = context.config()?;
+    let config = context.index_config()?;
     let mut runtimes = context.index(&config)?.runtimes()?;
     if let Some(prefix) = prefix {
         runtimes.retain(|runtime| runtime.id.starts_with(prefix));

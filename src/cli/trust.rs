@@ -13,10 +13,7 @@ pub fn run(context: &Context, revoke: bool) -> Result<()> {
     let store = TrustStore::new(&context.env);
     if revoke {
         // The config is not read, so that trust can be taken from a broken one too.
-        let workspace =
-            context.global.workspace.clone().or(context.env.var("AGENTPROXY_WORKSPACE").map(Into::into));
-        let workspace = context.env.absolute(workspace.unwrap_or_default(), &context.env.cwd);
-        let revoked = store.revoke(&fs_err::canonicalize(workspace)?)?;
+        let revoked = store.revoke(&context.named_workspace()?)?;
         let message = if revoked {
             "This workspace's config is no longer trusted."
         } else {

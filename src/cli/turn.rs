@@ -12,8 +12,9 @@ use super::{
     view::View,
 };
 use crate::{
+    config::Config,
     host::{Call, StopReason},
-    model::{Code, Error, Limits, Result, Stop, TurnResult},
+    model::{Code, Error, Limits, Result, Session, Stop, TurnResult},
     provider::Capability,
     service::turn::{TurnRequest, timed_out},
 };
@@ -31,6 +32,7 @@ pub async fn run(
         Some(reference) => context.enter(reference).map(|(session, config)| (Some(session), config))?,
         None => (None, context.config()?),
     };
+    session.iter().try_for_each(|session| require_workspace(session, &config))?;
     let model = args.model.as_deref().or(session.as_ref().and_then(|session| session.model.as_deref()));
     let setup = context.setup(&config, &args.launch, model)?;
     let needs = [
@@ -109,4 +111,13 @@ pub async fn run(
     }
     // A reader that left after the turn's end, as `head` does, changes nothing about the turn.
     output_failed.reason().filter(|error| error.code != Code::ClientGone).map_or(Ok(exit), Err)
+}
+
+/// A session goes on only in the folder that it was made in.
+pub fn require_workspace(session: &Session, config: &Config) -> Result<()> {
+    if session.workspace_path.canonicalize().is_ok_and(|real| real == config.workspace_path) {
+        return Ok(());
+    }
+    let message = format!("The session's workspace {} no longer exists.", session.workspace_path.display());
+    Err(Error::new(Code::Usage, message, "Restore that folder, or start a new run."))
 }

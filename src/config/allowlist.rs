@@ -7,6 +7,8 @@ use crate::text::secrets;
 
 const COMMON: &str = include_str!("../../assets/common-variables.txt");
 
+const TERMINAL: &str = include_str!("../../assets/terminal-variables.txt");
+
 /// The words of a list in `assets/`, without its comments.
 pub fn listed(asset: &str) -> impl Iterator<Item = &str> {
     asset.lines().filter(|line| !line.starts_with('#')).flat_map(str::split_whitespace)
@@ -19,6 +21,11 @@ pub fn select<'a>(vars: &Variables, wanted: impl IntoIterator<Item = &'a str>) -
     let allowed =
         |name: &str| wanted.contains(name) || (common.contains(name) && !secrets::is_secret_name(name));
     vars.iter().filter(|(name, _)| allowed(name)).map(|(name, value)| (name.clone(), value.clone())).collect()
+}
+
+/// The common variables, and those that a program on the user's terminal needs.
+pub fn for_terminal(vars: &Variables) -> Variables {
+    select(vars, listed(TERMINAL))
 }
 
 struct Names<'a> {

@@ -22,7 +22,7 @@ pub struct Environment {
 
 impl Environment {
     pub fn capture() -> Result<Self> {
-        let vars = std::env::vars_os()
+        let mut vars: Variables = std::env::vars_os()
             .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
             .collect();
         let cwd = std::env::current_dir().map_err(|error| {
@@ -37,7 +37,9 @@ impl Environment {
         // The mask can only be read by setting it.
         let umask = rustix::process::umask(rustix::fs::Mode::RWXO);
         rustix::process::umask(umask);
-        Ok(Self { vars, home: cwd.join(folders.home_dir()), cwd, umask: umask.bits() as _ })
+        let home = cwd.join(folders.home_dir());
+        vars.insert("HOME".into(), home.display().to_string());
+        Ok(Self { vars, home, cwd, umask: umask.bits() as _ })
     }
 
     /// An empty variable counts as unset.

@@ -77,16 +77,23 @@ pub fn create_private_dir(path: &Path) -> io::Result<()> {
 pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     // Writing through a link keeps it in place.
     let path = path.canonicalize().unwrap_or(path.to_owned());
-    let dir = path.parent().unwrap_or(Path::new("."));
-    create_private_dir(dir)?;
-    let mut file = tempfile::NamedTempFile::new_in(dir)?;
+    create_private_dir(path.parent().unwrap_or(Path::new(".")))?;
+    let file = staged(&path, content)?;
     if let Ok(old) = path.metadata() {
         file.as_file().set_permissions(old.permissions())?;
     }
+    Ok(file.persist(&path).map(drop)?)
+}
+
+/// Creates the file whole or not at all, with mode 0600, and never in the place of another.
+pub fn create_new(path: &Path, content: &[u8]) -> io::Result<()> {
+    Ok(staged(path, content)?.persist_noclobber(path).map(drop)?)
+}
+
+fn staged(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
     file.write_all(content)?;
-    file.as_file().sync_all()?;
-    file.persist(&path)?;
-    Ok(())
+    file.as_file().sync_all().map(|()| file)
 }
 
 /// Opens a file that exists only to be locked.

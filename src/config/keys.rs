@@ -30,6 +30,8 @@ pub enum Untrusted {
     Always,
     /// Only to this value.
     To(bool),
+    /// Only to less.
+    Less,
     /// Only to a shorter time; zero means no limit.
     Shorter,
     /// Never, because it could do this.
@@ -43,6 +45,7 @@ pub struct Key {
     pub default: &'static str,
     pub variable: Option<&'static str>,
     pub untrusted: Untrusted,
+    pub help: &'static str,
 }
 
 const STARTS: Untrusted = Untrusted::Never("start a program");
@@ -50,10 +53,31 @@ const REDIRECTS: Untrusted = Untrusted::Never("redirect traffic or data");
 const PASSES: Untrusted = Untrusted::Never("pass variables");
 
 const fn key(name: &'static str, kind: Kind, default: &'static str, untrusted: Untrusted) -> Key {
-    Key { name, kind, default, variable: None, untrusted }
+    Key {
+        name,
+        kind,
+        default,
+        variable: None,
+        untrusted,
+        help: "A value for this variable, used if you have not set it",
+    }
 }
 
 impl Key {
+    const fn help(mut self, help: &'static str) -> Self {
+        self.help = help;
+        self
+    }
+
+    /// Passed-through variables can be secrets, which a command line would leave in the shell's history.
+    pub fn is_settable(&self) -> bool {
+        !self.name.contains(".passthroughEnv.")
+    }
+
+    pub fn is_path(&self, value: &str) -> bool {
+        self.kind == Kind::Path || (self.kind == Kind::Program && value.contains('/'))
+    }
+
     const fn or_variable(mut self, variable: &'static str) -> Self {
         self.variable = Some(variable);
         self
@@ -61,34 +85,52 @@ impl Key {
 }
 
 pub const KEYS: &[Key] = &[
-    key("defaultProvider", Kind::Text, "opencode", STARTS).or_variable("AGENTPROXY_DEFAULT_PROVIDER"),
-    key("workspacePath", Kind::Path, ".", REDIRECTS).or_variable("AGENTPROXY_WORKSPACE"),
-    key("storage.path", Kind::Path, "", REDIRECTS).or_variable("AGENTPROXY_STORAGE_PATH"),
+    key("defaultProvider", Kind::Text, "opencode", STARTS)
+        .or_variable("AGENTPROXY_DEFAULT_PROVIDER")
+        .help("The agent to use"),
+    key("workspacePath", Kind::Path, ".", REDIRECTS)
+        .or_variable("AGENTPROXY_WORKSPACE")
+        .help("The folder to work in"),
+    key("storage.path", Kind::Path, "", REDIRECTS).or_variable("AGENTPROXY_STORAGE_PATH").help("The index"),
     key("providers.opencode.enabled", Kind::Flag, "true", Untrusted::To(false))
-        .or_variable("AGENTPROXY_OPENCODE_ENABLED"),
+        .or_variable("AGENTPROXY_OPENCODE_ENABLED")
+        .help("Whether OpenCode may be used"),
     key("providers.opencode.binary", Kind::Program, "opencode", STARTS)
-        .or_variable("AGENTPROXY_OPENCODE_BINARY"),
+        .or_variable("AGENTPROXY_OPENCODE_BINARY")
+        .help("A command on PATH, or a path"),
     key("providers.opencode.runtime.mode", Kind::OneOf(&["managed", "attached"]), "managed", REDIRECTS)
-        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_MODE"),
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_MODE")
+        .help("Whether to start a server or use the one at baseUrl"),
     key("providers.opencode.runtime.hostname", Kind::Loopback, "127.0.0.1", REDIRECTS)
-        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_HOSTNAME"),
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_HOSTNAME")
+        .help("The loopback address for a managed server"),
     key("providers.opencode.runtime.port", Kind::Port, "0", REDIRECTS)
-        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_PORT"),
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_PORT")
+        .help("Its port; 0 takes a free one"),
     key("providers.opencode.runtime.baseUrl", Kind::Url, "", REDIRECTS)
-        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_BASE_URL"),
+        .or_variable("AGENTPROXY_OPENCODE_RUNTIME_BASE_URL")
+        .help("Your own server; implies the attached mode"),
     key("providers.opencode.passthroughEnv.OPENCODE_CONFIG", Kind::Path, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_CONFIG_CONTENT", Kind::Secret, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_TUI_CONFIG", Kind::Path, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_SERVER_PASSWORD", Kind::Secret, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_SERVER_USERNAME", Kind::Text, "", PASSES),
-    key("runtime.keepAlive", Kind::Duration, "10m", Untrusted::Always).or_variable("AGENTPROXY_KEEP_ALIVE"),
-    key("runtime.maxIdle", Kind::Count, "2", Untrusted::Always),
-    key("runtime.startTimeout", Kind::Duration, "2m", Untrusted::Shorter),
-    key("turn.timeout", Kind::Duration, "0", Untrusted::Shorter).or_variable("AGENTPROXY_TIMEOUT"),
-    key("turn.retryBudget", Kind::Duration, "2m", Untrusted::Shorter).or_variable("AGENTPROXY_RETRY_BUDGET"),
+    key("runtime.keepAlive", Kind::Duration, "10m", Untrusted::Less)
+        .or_variable("AGENTPROXY_KEEP_ALIVE")
+        .help("How long an idle runtime stays; 0 keeps none"),
+    key("runtime.maxIdle", Kind::Count, "2", Untrusted::Less).help("The most idle runtimes"),
+    key("runtime.startTimeout", Kind::Duration, "2m", Untrusted::Shorter)
+        .help("How long a runtime may take to start; 0 for no limit"),
+    key("turn.timeout", Kind::Duration, "0", Untrusted::Shorter)
+        .or_variable("AGENTPROXY_TIMEOUT")
+        .help("The default for --timeout; 0 for no limit"),
+    key("turn.retryBudget", Kind::Duration, "2m", Untrusted::Less)
+        .or_variable("AGENTPROXY_RETRY_BUDGET")
+        .help("How long a failing model is retried"),
     key("turn.silenceLimit", Kind::Duration, "10m", Untrusted::Shorter)
-        .or_variable("AGENTPROXY_SILENCE_LIMIT"),
-    key("env.pass", Kind::Patterns, "[]", PASSES),
+        .or_variable("AGENTPROXY_SILENCE_LIMIT")
+        .help("How long the model may send nothing; 0 for no limit"),
+    key("env.pass", Kind::Patterns, "[]", PASSES).help("Names and patterns of more variables for the agent"),
     key(
         "logging.level",
         Kind::OneOf(&["error", "warn", "info", "debug", "trace"]),
@@ -96,7 +138,9 @@ pub const KEYS: &[Key] = &[
         Untrusted::Always,
     )
     .or_variable("AGENTPROXY_LOG_LEVEL"),
-    key("logging.redact", Kind::Flag, "true", Untrusted::To(true)).or_variable("AGENTPROXY_LOG_REDACT"),
+    key("logging.redact", Kind::Flag, "true", Untrusted::To(true))
+        .or_variable("AGENTPROXY_LOG_REDACT")
+        .help("Whether a turn's output is masked"),
 ];
 
 pub fn find(name: &str) -> Option<&'static Key> {

@@ -15,12 +15,12 @@ use serde_json::{Map, Value};
 use super::{
     Config, Environment,
     files::{self, invalid},
-    keys::{self, KEYS, Key, Kind, Untrusted},
+    keys::{self, KEYS, Key, Untrusted},
     trust::Risk,
 };
 use crate::model::{Code, Digest, Error, Result};
 
-pub const PROJECT_FILE: &str = ".agentproxy/config.json";
+const PROJECT_FILE: &str = ".agentproxy/config.json";
 const MODE: &str = "providers.opencode.runtime.mode";
 const BASE_URL: &str = "providers.opencode.runtime.baseUrl";
 
@@ -34,6 +34,22 @@ pub struct Flags {
 
 pub struct Resolved {
     pub config: Config,
+    figment: Figment,
+}
+
+impl Resolved {
+    /// A key's value and the layer that it came from, or `None` if it is unset.
+    pub fn setting(&self, key: &Key) -> Option<(Value, &str)> {
+        Some((self.figment.extract_inner(key.name).ok()?, &self.figment.find_metadata(key.name)?.name))
+    }
+}
+
+/// The project's file for `workspace`: the nearest in its repository, or where a new one belongs.
+pub fn project_file(workspace: &Path) -> (&Path, PathBuf) {
+    let top = files::git_root(workspace).unwrap_or(workspace);
+    let mut dirs = workspace.ancestors().take_while(|dir| dir.starts_with(top));
+    let root = dirs.find(|dir| dir.join(PROJECT_FILE).exists()).unwrap_or(top);
+    (root, root.join(PROJECT_FILE))
 }
 
 struct Layer {
@@ -59,12 +75,8 @@ pub fn resolve(
     upper.push(Layer::flags(env, flags));
 
     let start = workspace(&merge(lower.iter().chain(&upper)))?;
-    let top = files::git_root(&start).unwrap_or(&start);
-    let root =
-        start.ancestors().take_while(|dir| dir.starts_with(top)).find(|dir| dir.join(PROJECT_FILE).exists());
-    if let Some(root) = root
-        && let Some(mut project) = Layer::file(env, &root.join(PROJECT_FILE), Some(root))?
-    {
+    let (root, file) = project_file(&start);
+    if let Some(mut project) = Layer::file(env, &file, Some(root))? {
         // "." is the default, and must not pull a run in a subfolder up to the root.
         project.values.retain(|&name, value| name != "workspacePath" || value.as_str() != root.to_str());
         require_trust(&project.risks(root, &merge(&lower)))?;
@@ -74,7 +86,7 @@ pub fn resolve(
     let figment = merge(lower.iter().chain(&upper));
     let workspace = workspace(&figment)?;
     let config: Config = figment.extract().map_err(|error| invalid("config", error, "Correct that key."))?;
-    Ok(Resolved { config: Config { workspace_path: workspace, ..config } })
+    Ok(Resolved { config: Config { workspace_path: workspace, ..config }, figment })
 }
 
 fn merge<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Figment {
@@ -139,9 +151,7 @@ impl Layer {
     }
 
     fn set(&mut self, key: &Key, value: Value, env: &Environment, base: &Path) {
-        let path = value
-            .as_str()
-            .filter(|text| key.kind == Kind::Path || key.kind == Kind::Program && text.contains('/'));
+        let path = value.as_str().filter(|text| key.is_path(text));
         let value = path.map_or(value.clone(), |path| env.absolute(path, base).to_string_lossy().into());
         self.values.insert(key.name, value);
         if key.name == BASE_URL {
@@ -164,7 +174,8 @@ impl Layer {
                 {
                     return None;
                 }
-                Untrusted::To(_) | Untrusted::Shorter => "loosen a limit or a safeguard",
+                Untrusted::Less if keys::duration_of(value) <= keys::duration_of(&before) => return None,
+                Untrusted::To(_) | Untrusted::Less | Untrusted::Shorter => "loosen a limit or a safeguard",
                 Untrusted::Never(could) => could,
             };
             let mut content = Digest::default();
@@ -182,15 +193,27 @@ impl Layer {
 }
 
 /// A file's settings, each checked. `null` leaves a key unset.
-pub fn checked(fields: Map<String, Value>, origin: &str) -> Result<Vec<(&'static Key, Value)>> {
+fn checked(fields: Map<String, Value>, origin: &str) -> Result<Vec<(&'static Key, Value)>> {
     let mut settings = Vec::new();
-    let mut pending: Vec<_> = fields.into_iter().filter(|(name, _)| name != "$schema").collect();
-    while let Some((name, value)) = pending.pop() {
+    let mut pending: Vec<_> = fields
+        .into_iter()
+        .filter(|(name, _)| name != "$schema")
+        .map(|field| (String::new(), field))
+        .collect();
+    while let Some((section, (field, value))) = pending.pop() {
+        let name = section + &field;
+        if field.contains('.') {
+            return Err(invalid(
+                origin,
+                format!("the key `{field}` has a dot in it"),
+                "Write each part as an object of its own.",
+            ));
+        }
         match (keys::find(&name), value) {
             (Some(_), Value::Null) => {}
             (Some(key), value) => settings.push((key, key.check(value, origin)?)),
             (None, Value::Object(fields)) if !fields.is_empty() || keys::is_section(&name) => {
-                pending.extend(fields.into_iter().map(|(field, value)| (format!("{name}.{field}"), value)));
+                pending.extend(fields.into_iter().map(|field| (format!("{name}."), field)));
             }
             (None, _) if keys::is_section(&name) => {
                 return Err(invalid(origin, format!("`{name}` is not an object"), keys::suggestion(&name)));

@@ -1,16 +1,18 @@
 //! Resolves settings once, in the client: built-in, global, project, `--config`, variables, flags.
 
 pub mod allowlist;
+pub mod edit;
 mod environment;
 pub mod files;
 pub mod keys;
 mod layers;
+pub mod schema;
 pub mod trust;
 
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 pub use environment::{Environment, Variables};
-pub use layers::{Flags, resolve};
+pub use layers::{Flags, project_file, resolve};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
 use crate::model::RuntimeMode;

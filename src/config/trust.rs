@@ -75,20 +75,33 @@ pub fn refusal(risks: &[&Risk]) -> Error {
     )
 }
 
-/// Adds `value` and each file under `root` that it names: a trusted command is only as safe as its script.
+/// Adds `value` and each script under `root` that it names: a trusted command is only as safe as its script.
 pub fn add_with_named_files(digest: &mut Digest, value: &Value, bases: &[&Path], root: &Path) {
     digest.add(value.to_string());
-    let mut pending = vec![value];
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::Array(items) => pending.extend(items),
-            Value::Object(fields) => pending.extend(fields.values()),
-            Value::String(text) => {
-                let named = bases.iter().map(|base| base.join(text.trim_start_matches("file://")));
-                named.filter(|path| path.starts_with(root)).for_each(|path| add_file(digest, &path));
-            }
-            _ => {}
-        }
+    for text in strings(value) {
+        let words = text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)).chain([text]);
+        let words =
+            words.filter(|word| word.contains(['/', '.'])).map(|word| word.trim_start_matches("file://"));
+        let named = words
+            .flat_map(|word| bases.iter().map(move |base| base.join(word)))
+            .filter(|path| path.starts_with(root));
+        // A data file, such as a server's database, changes without changing what runs.
+        named
+            .filter(|path| is_script(path) || files::is_program(path))
+            .for_each(|path| add_file(digest, &path));
+    }
+}
+
+pub fn is_script(path: &Path) -> bool {
+    const EXTENSIONS: &str = "js jsx mjs cjs ts tsx mts cts sh bash zsh py rb pl php lua jar";
+    path.extension().is_some_and(|extension| EXTENSIONS.split(' ').any(|known| extension == known))
+}
+
+pub fn strings(value: &Value) -> Vec<&str> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(strings).collect(),
+        Value::Object(fields) => fields.values().flat_map(strings).collect(),
+        other => other.as_str().into_iter().collect(),
     }
 }
 

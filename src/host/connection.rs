@@ -15,12 +15,11 @@ use tokio_util::codec::{FramedRead, LinesCodec};
 use super::protocol::{self, Call, Request, StopReason};
 use crate::{
     model::{Code, Error, Failure, Stop},
-    runtime::Pool,
-    service,
+    service::{self, Services},
     text::Cleaner,
 };
 
-pub async fn serve(stream: UnixStream, pool: Arc<Pool>) {
+pub async fn serve(stream: UnixStream, services: Arc<Services>) {
     let (reader, writer) = stream.into_split();
     // Unbounded, so that a client that stops reading holds up no turn and no timer.
     let (out, outgoing) = mpsc::unbounded_channel();
@@ -30,12 +29,12 @@ pub async fn serve(stream: UnixStream, pool: Arc<Pool>) {
     let (stop, mut calls) = (Stop::default(), JoinSet::new());
     let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(protocol::MAX_REQUEST_BYTES));
     while let Some(Ok(line)) = lines.next().await {
-        let (pool, stop, out) = (pool.clone(), stop.clone(), out.clone());
+        let (services, stop, out) = (services.clone(), stop.clone(), out.clone());
         calls.spawn(async move {
             let request = serde_json::from_str::<Request>(&line);
             drop(line);
             let (id, outcome) = match request {
-                Ok(request) => (request.id, dispatch(request.call, &pool, &stop, &out).await),
+                Ok(request) => (request.id, dispatch(request.call, &services, &stop, &out).await),
                 Err(error) => {
                     let message = format!("The host cannot read a request at column {}.", error.column());
                     (
@@ -55,25 +54,25 @@ pub async fn serve(stream: UnixStream, pool: Arc<Pool>) {
 
 async fn dispatch(
     call: Call,
-    pool: &Arc<Pool>,
+    services: &Services,
     stop: &Stop,
     out: &UnboundedSender<String>,
 ) -> Result<Value, Failure> {
     match call {
         Call::Run(request) => {
             let emit = |event| drop(out.send(protocol::notification(protocol::EVENT, event)));
-            Ok(json!(service::turn::run(pool, *request, stop, emit).await))
+            Ok(json!(service::turn::run(services, *request, stop, emit).await))
         }
         Call::Stop { reason } => {
             stop.request(reason.into());
             Ok(json!({}))
         }
-        Call::StartRuntime(target) => {
-            let started = stop.unless(service::start_runtime(pool, &target)).await;
-            started.map(|runtime| json!(runtime)).map_err(|error| error.clean(&target.cleaner()))
-        }
+        Call::Abort { id } => Ok(services.turns.abort(&id).await.into()),
+        Call::Task { target, task } => service::perform(&services.pool, &target, task, stop)
+            .await
+            .map_err(|error| error.clean(&target.cleaner())),
         Call::StopRuntime { id } => {
-            pool.stop(id.as_deref()).await;
+            services.pool.stop(id.as_deref()).await;
             Ok(json!({}))
         }
     }

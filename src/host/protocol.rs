@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    model::{Code, Error, Failure, MAX_PROMPT_BYTES},
+    model::{Code, Error, Failure},
+    provider::MAX_ARCHIVE_BYTES,
     runtime::Target,
-    service::turn::TurnRequest,
+    service::{Task, turn::TurnRequest},
 };
 
-/// JSON can spell a byte of the prompt with six.
-pub const MAX_REQUEST_BYTES: usize = 7 * MAX_PROMPT_BYTES;
+/// An import is the largest request, and quoting can double its size.
+pub const MAX_REQUEST_BYTES: usize = 3 * MAX_ARCHIVE_BYTES;
 /// Sent first by the host. A client that does not get it has sent nothing, and can safely try again.
 pub const HELLO: &str = "hello";
 pub const EVENT: &str = "event";
@@ -24,8 +25,11 @@ pub enum Call {
     /// Stops the turns of this connection.
     #[serde(rename = "turn.stop")]
     Stop { reason: StopReason },
-    #[serde(rename = "runtime.start")]
-    StartRuntime(Box<Target>),
+    /// Returns whether this host was running a turn in the session.
+    #[serde(rename = "session.abort")]
+    Abort { id: String },
+    #[serde(rename = "agent.task")]
+    Task { target: Box<Target>, task: Task },
     #[serde(rename = "runtime.stop")]
     StopRuntime { id: Option<String> },
 }

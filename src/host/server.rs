@@ -21,6 +21,7 @@ use crate::{
     config::files,
     model::Result,
     runtime::Pool,
+    service::Services,
     store::{Hosts, Index},
 };
 
@@ -77,6 +78,7 @@ async fn serve(
         drop(starter);
     });
     let _ = writeln!(std::io::stdout(), "{READY}");
+    let services = Arc::new(Services { pool: pool.clone(), turns: Default::default() });
     let is_in_place = || socket.exists() && pool.index.is_in_place();
     let (mut has_starter, mut checks) = (true, interval(CHECK_EVERY));
     loop {
@@ -87,7 +89,7 @@ async fn serve(
             accepted = listener.accept() => match accepted {
                 Ok(_) if !is_in_place() => return Ok(()),
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw()) => {
-                    connections.spawn(connection::serve(stream, pool.clone()));
+                    connections.spawn(connection::serve(stream, services.clone()));
                 }
                 Ok(_) => tracing::warn!("refused a connection from another user"),
                 Err(error) => {

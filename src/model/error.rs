@@ -18,10 +18,12 @@ pub enum Code {
     SessionNotFound,
     SessionBusy,
     RuntimeNotFound,
+    ShareFailed,
     Usage,
     InputTooLarge,
     StdinLate,
     AgentUnknown,
+    SecretFound,
     ConfigInvalid,
     ConfigUntrusted,
     ProviderUnknown,
@@ -56,8 +58,10 @@ impl Code {
     pub fn exit(self) -> u8 {
         use Code::*;
         match self {
-            Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | RuntimeNotFound => 1,
-            Usage | InputTooLarge | StdinLate | AgentUnknown => 2,
+            Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | RuntimeNotFound | ShareFailed => {
+                1
+            }
+            Usage | InputTooLarge | StdinLate | AgentUnknown | SecretFound => 2,
             ConfigInvalid | ConfigUntrusted => 3,
             ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed => 4,
             RuntimeStartFailed => 5,

@@ -6,15 +6,19 @@ mod event;
 mod runtime;
 mod session;
 mod stop;
+mod transcript;
 mod turn;
 
 pub use digest::Digest;
 pub use error::{Code, Error, Failure, Result};
 pub use event::Event;
 pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
-pub use session::{Session, Status};
+pub use session::{Session, ShareTarget, Status};
 pub use stop::Stop;
-pub use turn::{Attachment, Change, Denial, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage};
+pub use transcript::{Entry, Patch, ToolUse, Transcript};
+pub use turn::{
+    Attachment, Change, Denial, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage, dollars,
+};
 
 /// A random id such as `apx_3f9c2a71d0b84e65`, so that a short prefix already names one thing.
 pub fn new_id(prefix: &str) -> String {

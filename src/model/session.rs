@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::{Failure, Usage};
 use crate::text::Clean;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
 pub enum Status {
     Idle,
@@ -15,6 +15,19 @@ pub enum Status {
     Failed,
     Aborted,
     Interrupted,
+    // The agent no longer has the session.
+    Lost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum ShareTarget {
+    /// A redacted web page on this machine
+    File,
+    /// Redacted Markdown in a secret gist, through `gh`
+    Gist,
+    /// The agent's own service, which does not redact
+    Provider,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -33,6 +46,14 @@ pub struct Session {
     pub usage: Usage,
     /// Why the last turn did not complete.
     pub error: Option<Failure>,
+    /// Where it is shared. The URLs are never kept.
+    pub shared_to: Vec<ShareTarget>,
+    /// The attached server that it was last used on.
+    #[serde(skip)]
+    pub server: Option<String>,
+    /// The host that owns it while it runs.
+    #[serde(skip)]
+    pub host_id: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
 }

@@ -3,7 +3,7 @@ use std::{ops::AddAssign, time::Duration};
 use serde::{Deserialize, Serialize};
 
 use super::{Event, Failure, RuntimeRef, Status};
-use crate::text::Clean;
+use crate::text::{Clean, Cleaner};
 
 /// The limit for a prompt and its attachments together.
 pub const MAX_PROMPT_BYTES: usize = 16 << 20;
@@ -43,6 +43,23 @@ pub struct Usage {
     pub cost_usd: f64,
 }
 
+impl Usage {
+    pub fn tokens(&self) -> String {
+        let count = indicatif::HumanCount;
+        let cached = self.cache_read_tokens + self.cache_write_tokens;
+        let cached = if cached > 0 { format!(" (+{} cached)", count(cached)) } else { String::new() };
+        format!(
+            "{} in{cached}, {} out",
+            count(self.input_tokens),
+            count(self.output_tokens + self.reasoning_tokens)
+        )
+    }
+}
+
+pub fn dollars(amount: f64) -> String {
+    if amount < 1.0 { format!("${amount:.4}") } else { format!("${amount:.2}") }
+}
+
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
         self.input_tokens += more.input_tokens;
@@ -72,6 +89,13 @@ pub struct FileChange<Path = Clean> {
     pub change: Change,
     pub additions: u64,
     pub deletions: u64,
+}
+
+impl FileChange<String> {
+    pub fn clean(self, cleaner: &Cleaner) -> FileChange {
+        let Self { path, change, additions, deletions } = self;
+        FileChange { path: cleaner.clean(&path), change, additions, deletions }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

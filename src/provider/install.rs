@@ -116,7 +116,7 @@ pub async fn install(provider: &dyn Provider, package: Package, env: &Environmen
 }
 
 /// The command's stdout, or the rest of a sentence on why there is none.
-async fn output(mut command: Command, limit: Duration) -> Result<String, String> {
+pub async fn output(mut command: Command, limit: Duration) -> Result<String, String> {
     let finished = timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
     match finished {
         Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),

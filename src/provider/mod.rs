@@ -1,5 +1,6 @@
 //! What agentproxy needs from a coding agent. A provider translates, and decides nothing.
 
+mod history;
 pub mod install;
 mod opencode;
 mod signal;
@@ -10,13 +11,15 @@ use std::{
 };
 
 use async_trait::async_trait;
+pub use history::{Archive, History, MAX_ARCHIVE_BYTES, NativeSession, Program};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 pub use signal::{Refusal, Request, RequestKind, Signal, TurnLink};
 
 use crate::{
     config::{Environment, Variables, trust::Risk},
-    model::{Code, Error, Prompt, Result},
+    model::{Code, Error, Prompt, Result, Transcript},
+    text::Cleaner,
 };
 
 pub const ALL: &[&dyn Provider] = &[&opencode::OpenCode];
@@ -36,6 +39,11 @@ pub enum Capability {
     Attach,
     Agents,
     Attachments,
+    Chat,
+    /// Export, import, fork, rename, diff, delete and sync.
+    History,
+    /// A sharing service of its own, which depends on the running version.
+    Share,
 }
 
 #[async_trait]
@@ -54,13 +62,39 @@ pub trait Provider: Sync {
     fn version_on_disk(&self, binary: &Path) -> Option<Version>;
     fn require_supported(&self, version: &Version) -> Result<()>;
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch>;
+    /// Fails if this version cannot open the data that another one left.
+    fn require_readable_data(&self, version: &Version, env: &Variables) -> Result<()>;
+
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Launch;
 
     /// The server's URL, if this line of its output says that it is ready.
     fn ready_url(&self, line: &str) -> Option<String>;
 
+    /// Whether the last words of a server that did not start blame its config.
+    fn blames_config(&self, output: &str) -> bool;
+
+    /// Where the agent puts the helper programs that it downloads.
+    fn download_dir(&self, env: &Environment) -> PathBuf;
+
+    /// The arguments for the agent's own terminal interface. It may add to `env`.
+    fn chat(&self, version: &Version, chat: Chat, env: &mut Variables) -> Vec<String>;
+
+    /// The id of the session in `archive`, if it is an export of this agent's.
+    fn archive_id(&self, archive: &Archive) -> Option<String>;
+
+    /// Masks the archive's secrets so that it can still be imported, and says whether it had any.
+    fn redact(&self, archive: &mut Archive, cleaner: &Cleaner) -> bool;
+    fn transcript(&self, archive: &Archive, cleaner: &Cleaner) -> Transcript;
+
     /// Checks that the agent answers. `expected` only decides what is tried first.
     async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>>;
+}
+
+#[derive(Clone, Copy)]
+pub struct Chat<'a> {
+    pub workspace: &'a Path,
+    pub session: Option<&'a str>,
+    pub server: Option<&'a str>,
 }
 
 pub struct Survey {
@@ -71,10 +105,23 @@ pub struct Survey {
     /// Those of them that hold paths, which must not depend on the agent's directory.
     pub path_variables: &'static [&'static str],
     pub secrets: Vec<String>,
+    pub denies: Vec<Deny>,
+    /// A model, a key or a login is there.
+    pub has_model_setup: bool,
     /// Changes with the user's config and logins.
     pub user_digest: String,
     /// Changes with the workspace's config.
     pub workspace_digest: String,
+}
+
+/// A rule that the agent's config has, and that must not get lost on its way into the agent.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Deny {
+    /// `None` for every agent profile.
+    pub agent: Option<String>,
+    pub tool: String,
+    pub pattern: String,
+    pub file: PathBuf,
 }
 
 #[derive(Clone, Copy)]
@@ -113,6 +160,10 @@ pub trait Agent: Send + Sync {
     /// Loads the workspace if need be, which can take as long as starting the agent.
     async fn catalog(&self, workspace: &Path) -> Result<Catalog>;
 
+    async fn check_events(&self, workspace: &Path) -> Result<()>;
+    async fn mcp_servers(&self, workspace: &Path) -> Result<Vec<McpServer>>;
+    fn history(&self, workspace: &Path) -> Box<dyn History>;
+
     /// Creates the session, or checks that it exists and is idle, and starts listening to it.
     async fn open(&self, request: Open<'_>) -> Result<Box<dyn Conversation>>;
 }
@@ -124,6 +175,8 @@ pub struct Catalog {
     /// What the config asks for, whether or not it exists.
     pub configured_model: Option<String>,
     pub configured_agent: Option<String>,
+    /// What the agent would probably pick if nothing named a model.
+    pub fallback_model: Option<String>,
     /// Keys that the agent knows, to be masked.
     pub secrets: Vec<String>,
 }
@@ -131,6 +184,38 @@ pub struct Catalog {
 pub struct ModelInfo {
     /// `provider/model`
     pub id: String,
+    pub variants: Vec<String>,
+    /// What it reads besides text, such as `image` or `pdf`.
+    pub inputs: Vec<String>,
+    pub context_tokens: Option<u64>,
+    /// US dollars per million input and output tokens.
+    pub price: Option<(f64, f64)>,
+    pub credentials: Credentials,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Credentials {
+    Present,
+    /// The config has a place for a key, and nothing in it.
+    Empty,
+    /// There is no key, but a local server may need none.
+    Unknown,
+    HostedFree,
+}
+
+pub struct McpServer {
+    pub name: String,
+    pub state: McpState,
+    pub error: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum McpState {
+    Connected,
+    Pending,
+    Disabled,
+    NeedsAuth,
+    Failed,
 }
 
 pub struct AgentInfo {
@@ -138,6 +223,8 @@ pub struct AgentInfo {
     pub model: Option<String>,
     /// It can be the default.
     pub primary: bool,
+    /// Its denies by tool and pattern, from an agent that may drop one without a word.
+    pub denies: Option<Vec<(String, String)>>,
 }
 
 #[derive(Clone, Copy)]

@@ -181,9 +181,10 @@ impl Instance {
             _ => install::version(provider, &managed.binary, &target.env).await?,
         };
         provider.require_supported(&version)?;
+        provider.require_readable_data(&version, &target.env)?;
         let (executable, directory) = (&pool.executable, &pool.index.hosts.dir);
         let plan = Plan {
-            runtime_id: &self.id,
+            marker: &super::tree::marker(directory, &self.id),
             provider,
             version: &version,
             target,

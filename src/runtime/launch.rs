@@ -43,11 +43,11 @@ pub struct Process {
     supervisor: Child,
     lifeline: Option<ChildStdin>,
     output: watch::Receiver<Output>,
-    runtime_id: String,
+    marker: String,
 }
 
 pub struct Plan<'a> {
-    pub runtime_id: &'a str,
+    pub marker: &'a str,
     pub provider: &'static dyn Provider,
     pub version: &'a Version,
     pub target: &'a Target,
@@ -68,7 +68,7 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
             plan.version,
             &plan.target.env,
             Listen { hostname: &managed.hostname, port, password: &password },
-        )?;
+        );
         let _first_start = match &launch.creates {
             Some(file) => Some(files::lock(&managed.first_start_lock).await?).filter(|_| !file.exists()),
             None => None,
@@ -78,7 +78,7 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
             .args([supervisor::COMMAND, &managed.umask.to_string(), "--"])
             .arg(&managed.binary)
             .args(&launch.args);
-        command.env_clear().envs(&launch.env).env(MARKER, plan.runtime_id).current_dir(plan.directory);
+        command.env_clear().envs(&launch.env).env(MARKER, plan.marker).current_dir(plan.directory);
         let process = slot.insert(Process::spawn(command, &plan)?);
         let (mut output, supervisor) = (process.output.clone(), process.supervisor.id());
         let ready = async {
@@ -91,7 +91,7 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
                     Code::ProviderTooOld => error,
                     _ => Error { code: Code::RuntimeStartFailed, ..error },
                 })?;
-                let tree = Tree { runtime_id: plan.runtime_id.into(), supervisor, agent: pid };
+                let tree = Tree { marker: plan.marker.into(), supervisor, agent: pid };
                 return Ok(Live { agent, url, password: Some(password), tree: Some(tree) });
             }
             ending = process.ended() => ending,
@@ -102,11 +102,14 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
         }
         let said = process.last_words().await.replace(&password, crate::text::MASK);
         let message = format!("{} {ending} before it was ready. {said}", provider.name());
-        return Err(Error::new(
-            Code::RuntimeStartFailed,
-            message,
-            format!("Try `{} serve` by hand.", managed.binary.display()),
-        ));
+        return Err(match provider.blames_config(&said) {
+            true => Error::new(Code::ConfigInvalid, message, "Correct that file."),
+            false => Error::new(
+                Code::RuntimeStartFailed,
+                message,
+                format!("Try `{} serve` by hand.", managed.binary.display()),
+            ),
+        });
     }
 }
 
@@ -140,7 +143,7 @@ impl Process {
                 sender.send_modify(|output| output.note(line, provider));
             }
         });
-        Ok(Self { lifeline: supervisor.stdin.take(), supervisor, output, runtime_id: plan.runtime_id.into() })
+        Ok(Self { lifeline: supervisor.stdin.take(), supervisor, output, marker: plan.marker.into() })
     }
 
     /// Waits until the agent and its tools are gone, and says how it ended.
@@ -149,7 +152,7 @@ impl Process {
             Some(code @ 129..) => format!("was ended by signal {}", code - 128),
             Some(code) => format!("exited with code {code}"),
             None => {
-                let tree = Tree { runtime_id: self.runtime_id.clone(), supervisor: None, agent: None };
+                let tree = Tree { marker: self.marker.clone(), supervisor: None, agent: None };
                 let _ = tokio::task::spawn_blocking(move || tree.end_strays(|_| false)).await;
                 "lost its supervisor".into()
             }

@@ -170,14 +170,7 @@ impl Lease {
         }
         let (usage, workspace) = (self.seat.instance.usage.subscribe(), self.workspace.clone());
         let spare = move |environment: &[OsString]| {
-            let pairs = || environment.iter().filter_map(|entry| entry.to_str()?.split_once('='));
-            let names = |session: &str| pairs().any(|(_, value)| value == session);
-            let began_in =
-                |dir: &Path| pairs().any(|(name, value)| name == "PWD" && Path::new(value).starts_with(dir));
-            let could_own = |other: &Tenant| {
-                other.tool_session.is_some() && (began_in(&other.workspace) || !began_in(&workspace))
-            };
-            !names(&own) && usage.borrow().tenants.values().any(could_own)
+            usage.borrow().tenants.values().any(|other| could_be_theirs(environment, &own, &workspace, other))
         };
         tokio::task::spawn_blocking(move || tree.end_strays(spare)).await.unwrap_or_default()
     }
@@ -190,6 +183,49 @@ impl Lease {
         if expiry.is_some_and(|expiry| expiry <= Instant::now()) {
             instance.retire();
             instance.gone.cancelled().await;
+        }
+    }
+}
+
+/// Judges a detached process by what it inherited: a session's id, which only some agents give, and
+/// else the folder that its shell was in.
+fn could_be_theirs(
+    environment: &[OsString],
+    own_session: &str,
+    own_workspace: &Path,
+    other: &Tenant,
+) -> bool {
+    let variables = || environment.iter().filter_map(|entry| entry.to_str()?.split_once('='));
+    let began_in =
+        |dir: &Path| variables().any(|(name, value)| name == "PWD" && Path::new(value).starts_with(dir));
+    other.tool_session.is_some()
+        && !variables().any(|(_, value)| value == own_session)
+        && (began_in(&other.workspace) || !began_in(own_workspace))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_process_is_spared_unless_it_is_clearly_not_the_other_turns() {
+        for (environment, their_workspace, they_ran_tools, is_spared) in [
+            ("PWD=/ours", "/ours", true, true),
+            ("PWD=/ours", "/ours", false, false),
+            ("PWD=/ours SESSION=own", "/ours", true, false),
+            ("PWD=/ours/src", "/theirs", true, false),
+            ("PWD=/tmp", "/theirs", true, true),
+        ] {
+            let environment: Vec<_> = environment.split(' ').map(OsString::from).collect();
+            let other = Tenant {
+                workspace: their_workspace.into(),
+                tool_session: they_ran_tools.then(|| "other".into()),
+            };
+            assert_eq!(
+                could_be_theirs(&environment, "own", Path::new("/ours"), &other),
+                is_spared,
+                "{environment:?}"
+            );
         }
     }
 }

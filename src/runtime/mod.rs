@@ -11,3 +11,4 @@ mod tree;
 pub use lease::Lease;
 pub use pool::Pool;
 pub use target::{Managed, Source, Target};
+pub use tree::Leftovers;

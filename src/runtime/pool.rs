@@ -47,6 +47,12 @@ impl Pool {
         Lease::take(self.clone(), instance, target, attached).await
     }
 
+    /// Whether `acquire` would start nothing.
+    pub fn has_ready(&self, target: &Target) -> bool {
+        target.server().is_some()
+            || self.usable(&target.identity()).iter().any(|it| is_current(it, target) && it.live().is_some())
+    }
+
     /// Someone else's server is checked for each turn: it may have been replaced since the last.
     async fn attach(&self, target: &Target, url: &str, identity: &str) -> Result<Live> {
         let last = self.usable(identity).first().and_then(|instance| instance.live());

@@ -2,7 +2,12 @@ use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
 
-use crate::{config::Variables, model::Digest, text::Cleaner};
+use crate::{
+    config::Variables,
+    model::{Digest, Session, Status, Usage, new_id},
+    provider::Deny,
+    text::{Clean, Cleaner},
+};
 
 /// The agent that a command wants, as the client resolved it. It holds secrets, and so has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
@@ -14,6 +19,8 @@ pub struct Target {
     /// All that the agent gets.
     pub env: Variables,
     pub secrets: Vec<String>,
+    /// Empty for an attached server, whose config may be another.
+    pub denies: Vec<Deny>,
     pub redact: bool,
     pub keep_alive: Duration,
     pub max_idle: usize,
@@ -45,6 +52,33 @@ pub struct Managed {
 impl Target {
     pub fn cleaner(&self) -> Cleaner {
         Cleaner::new(&self.secrets)
+    }
+
+    pub fn server(&self) -> Option<&str> {
+        if let Source::Attached { url } = &self.source { Some(url) } else { None }
+    }
+
+    /// A blank row for one of this agent's sessions.
+    pub fn new_session(&self, native_id: &str) -> Session {
+        let now = jiff::Timestamp::now();
+        Session {
+            id: new_id("apx"),
+            provider_id: self.provider_id.clone(),
+            provider_session_id: native_id.into(),
+            workspace_path: self.workspace.clone(),
+            name: None,
+            title: Clean::default(),
+            status: Status::Idle,
+            model: None,
+            agent: None,
+            usage: Usage::default(),
+            error: None,
+            shared_to: Vec::new(),
+            server: self.server().map(String::from),
+            host_id: None,
+            created_at: now,
+            updated_at: now,
+        }
     }
 
     /// Equal for targets that one runtime could serve, as long as no file has changed.

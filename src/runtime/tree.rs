@@ -4,7 +4,9 @@
 //! supervisor when their parent ends. Everywhere they inherit a variable that names the runtime.
 
 use std::{
+    collections::BTreeMap,
     ffi::OsString,
+    path::Path,
     time::{Duration, Instant},
 };
 
@@ -16,9 +18,61 @@ pub const MARKER: &str = "AGENTPROXY_RUNTIME_ID";
 pub const SUPERVISOR_ADOPTS: bool = cfg!(target_os = "linux");
 const GRACE: Duration = Duration::from_secs(1);
 
+/// The value of [`MARKER`], which also tells whose index the runtime belongs to.
+pub fn marker(hosts_dir: &Path, runtime_id: &str) -> String {
+    format!("{}.{runtime_id}", &crate::model::Digest::of(hosts_dir.as_os_str().as_encoded_bytes())[..12])
+}
+
+/// The processes of runtimes that have lost their supervisor, by marker.
+pub struct Leftovers(BTreeMap<String, Vec<u32>>);
+
+impl Leftovers {
+    pub fn find(hosts_dir: &Path) -> Self {
+        let (ours, mut by_marker) =
+            (format!("{MARKER}={}", marker(hosts_dir, "")), BTreeMap::<_, Vec<_>>::new());
+        let Ok(mut system) = System::new() else { return Self(BTreeMap::new()) };
+        let details = ProcessRefreshKind::nothing()
+            .without_tasks()
+            .with_environ(UpdateKind::Always)
+            .with_cmd(UpdateKind::Always);
+        system.refresh_processes_specifics(ProcessesToUpdate::All, true, details);
+        for process in system.processes().values().filter(|process| process.status() != ProcessStatus::Zombie)
+        {
+            let entry = process
+                .environ()
+                .iter()
+                .filter_map(|entry| entry.to_str())
+                .find(|entry| entry.starts_with(&ours));
+            entry.into_iter().for_each(|entry| {
+                by_marker.entry(entry[MARKER.len() + 1..].to_owned()).or_default().push(process)
+            });
+        }
+        let is_supervisor = |process: &&Process| {
+            process.cmd().get(1).is_some_and(|command| command == super::supervisor::COMMAND)
+        };
+        let unsupervised =
+            by_marker.into_iter().filter(|(_, processes)| !processes.iter().any(is_supervisor));
+        Self(
+            unsupervised
+                .map(|(marker, processes)| (marker, processes.iter().map(|it| it.pid().as_u32()).collect()))
+                .collect(),
+        )
+    }
+
+    pub fn pids(&self) -> impl Iterator<Item = u32> {
+        self.0.values().flatten().copied()
+    }
+
+    pub fn end(self) {
+        for marker in self.0.into_keys() {
+            Tree { marker, supervisor: None, agent: None }.end_strays(|_| false);
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Tree {
-    pub runtime_id: String,
+    pub marker: String,
     /// Each is `None` once that process has ended, since its id may then be reused.
     pub supervisor: Option<u32>,
     pub agent: Option<u32>,
@@ -61,7 +115,7 @@ impl Tree {
             true,
             if needs_marker { with_environment } else { plain },
         );
-        let marker = OsString::from(format!("{MARKER}={}", self.runtime_id));
+        let marker = OsString::from(format!("{MARKER}={}", self.marker));
         let is = |process: &Process, pid: Option<u32>| Some(process.pid().as_u32()) == pid;
         let is_stray = |process: &&Process| {
             let line = std::iter::successors(Some(*process), |process| system.process(process.parent()?));

@@ -1,19 +1,67 @@
 //! What the commands do. Nothing here prints, or reads the process's environment.
 
+mod access;
+pub mod doctor;
+pub mod gist;
+pub mod inspect;
+pub mod sessions;
 pub mod target;
 pub mod turn;
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
+use self::access::Access;
 use crate::{
-    model::{Result, RuntimeRecord},
+    model::{Result, Stop},
     runtime::{Pool, Target},
 };
 
-/// Starts a runtime, or finds one, loads the workspace in it and keeps it until it is stopped.
-pub async fn start_runtime(pool: &Arc<Pool>, target: &Target) -> Result<RuntimeRecord> {
-    let lease = pool.acquire(target).await?;
-    let pinned = lease.load_catalog().await.and_then(|_| lease.pin());
-    lease.release().await;
-    pinned
+/// What a host has to work with.
+pub struct Services {
+    pub pool: Arc<Pool>,
+    pub turns: turn::Running,
+}
+
+/// Everything but a turn that needs a running agent.
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Task {
+    /// Loads the workspace, and keeps the runtime until it is stopped.
+    Pin,
+    /// With `start` off, gives `null` rather than start a runtime.
+    Inspect {
+        start: bool,
+    },
+    Sync,
+    Import {
+        content: String,
+        name: Option<String>,
+    },
+    Session {
+        id: String,
+        action: sessions::Action,
+    },
+}
+
+pub async fn perform(pool: &Arc<Pool>, target: &Target, task: Task, stop: &Stop) -> Result<Value> {
+    if matches!(task, Task::Inspect { start: false }) && !pool.has_ready(target) {
+        return Ok(Value::Null);
+    }
+    let access = stop.unless(Access::open(pool, target)).await?;
+    // Not stopped from here on: a half-done import or delete is worse than a finished one.
+    let done = async {
+        Ok(match task {
+            Task::Pin => json!(access.catalog().await.and_then(|_| access.lease.pin())?),
+            Task::Inspect { .. } => json!(inspect::inspect(&access).await?),
+            Task::Sync => json!(sessions::sync(&access).await?),
+            Task::Import { content, name } => json!(sessions::import(&access, content, name).await?),
+            Task::Session { id, action } => sessions::act(&access, &id, action).await?,
+        })
+    };
+    let done = done.await;
+    access.lease.release().await;
+    done
 }

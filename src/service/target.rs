@@ -62,6 +62,14 @@ impl<'a> Setup<'a> {
         }
     }
 
+    pub fn has_model_setup(&self) -> bool {
+        self.survey.has_model_setup
+    }
+
+    pub fn secrets(&self) -> Vec<String> {
+        [self.env.secrets(), self.survey.secrets.clone()].concat()
+    }
+
     pub fn is_attached(&self) -> bool {
         self.settings.runtime.mode == RuntimeMode::Attached
     }
@@ -83,7 +91,6 @@ impl<'a> Setup<'a> {
     pub fn agent_env(&self) -> Variables {
         let wanted = self.survey.variables.iter().chain(&self.config.env.pass).chain(self.given.keys());
         let mut vars = allowlist::select(&self.env.vars, wanted.map(String::as_str));
-        vars.insert("HOME".into(), self.env.home.display().to_string());
         for (_, path) in vars
             .iter_mut()
             .filter(|(name, path)| self.survey.path_variables.contains(&name.as_str()) && !path.is_empty())
@@ -100,7 +107,8 @@ impl<'a> Setup<'a> {
             workspace: self.config.workspace_path.clone(),
             source: self.source(caller).await?,
             env: self.agent_env(),
-            secrets: [self.env.secrets(), self.survey.secrets.clone()].concat(),
+            secrets: self.secrets(),
+            denies: if self.is_attached() { Vec::new() } else { self.survey.denies.clone() },
             redact: self.config.logging.redact,
             keep_alive: if caller.in_ci() { Duration::ZERO } else { runtime.keep_alive },
             max_idle: runtime.max_idle,

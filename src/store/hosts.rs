@@ -62,20 +62,20 @@ impl Hosts {
 }
 
 impl Index {
-    /// Clears what dead hosts left in the index.
-    pub fn reconcile(&self) -> Result<()> {
+    /// The hosts that have rows but are not alive, each with its lock held so that no successor starts.
+    pub fn dead_hosts(&self) -> Result<Vec<(String, Option<File>)>> {
         let query =
             "SELECT host_id FROM sessions WHERE host_id IS NOT NULL UNION SELECT host_id FROM runtimes";
         let hosts: Vec<String> =
             self.with(|db| db.prepare_cached(query)?.query_map([], |row| row.get(0))?.collect())?;
-        for host in hosts {
-            // Held while clearing, so that a successor of the same name waits for it.
-            let lock = File::open(self.hosts.file(&host, "lock"));
-            if !lock.as_ref().is_ok_and(is_held) {
-                self.clear_host(&host)?;
-            }
-        }
-        Ok(())
+        let locks =
+            hosts.into_iter().map(|host| (host.clone(), File::open(self.hosts.file(&host, "lock")).ok()));
+        Ok(locks.filter(|(_, lock)| !lock.as_ref().is_some_and(is_held)).collect())
+    }
+
+    /// Clears what dead hosts left in the index.
+    pub fn reconcile(&self) -> Result<()> {
+        self.dead_hosts()?.iter().try_for_each(|(host, _)| self.clear_host(host))
     }
 
     pub fn clear_host(&self, host: &str) -> Result<()> {

@@ -4,6 +4,7 @@ mod columns;
 mod hosts;
 mod runtimes;
 mod sessions;
+mod sync;
 mod timeline;
 
 use std::{
@@ -18,7 +19,8 @@ pub use hosts::{Hosts, host_lost};
 pub use runtimes::Health;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use sessions::Filter;
-pub use timeline::{Entry, Moment};
+pub use sync::Synced;
+pub use timeline::{Moment, Timed};
 
 use crate::{
     config::files,
@@ -108,6 +110,12 @@ impl Index {
     /// False once the file has been removed, replaced or migrated by a newer agentproxy.
     pub fn is_in_place(&self) -> bool {
         self.path.metadata().is_ok_and(|file| file.ino() == self.inode) && self.format().is_ok()
+    }
+
+    /// Reads every page.
+    pub fn verify(&self) -> Result<()> {
+        let verdict: String = self.with(|db| db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)))?;
+        if verdict == "ok" { Ok(()) } else { Err(damaged(&self.path, &verdict)) }
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>) -> Result<T> {

@@ -2,7 +2,8 @@
 
 use std::path::Path;
 
-use rusqlite::{Params, Row, named_params, params};
+use jiff::Timestamp;
+use rusqlite::{Connection, Params, Row, named_params, params};
 
 use super::{
     Index, Moment,
@@ -10,21 +11,71 @@ use super::{
     timeline,
 };
 use crate::{
-    model::{Code, Error, Failure, Result, Session, Status, Usage},
+    model::{Code, Error, Failure, Result, Session, ShareTarget, Status, Usage},
     text::Clean,
 };
 
-const SELECT: &str = "SELECT id, provider_id, provider_session_id, workspace_path, name, title, status, model, agent, \
+pub const COLUMNS: &str = "id, provider_id, provider_session_id, workspace_path, name, title, status, model, agent, \
     input_tokens, output_tokens, reasoning_tokens, cache_read_tokens, cache_write_tokens, cost_usd, error, \
-    created_at, updated_at FROM sessions WHERE deleted_at IS NULL";
+    created_at, updated_at, shared_to, server, host_id";
 
 #[derive(Default)]
 pub struct Filter<'a> {
     pub workspace: Option<&'a Path>,
+    pub provider: Option<&'a str>,
+    /// Any of these; empty for all.
+    pub statuses: &'a [Status],
+    /// Part of the title or the name, in either case.
+    pub title: Option<&'a str>,
+    pub updated_after: Option<Timestamp>,
+    pub updated_before: Option<Timestamp>,
     pub limit: Option<u32>,
 }
 
-fn session(row: &Row) -> rusqlite::Result<Session> {
+fn token_counts(usage: &Usage) -> [i64; 5] {
+    [
+        usage.input_tokens,
+        usage.output_tokens,
+        usage.reasoning_tokens,
+        usage.cache_read_tokens,
+        usage.cache_write_tokens,
+    ]
+    .map(u64::cast_signed)
+}
+
+/// Writes the whole row. It takes the place of any other for the same native session, a tombstone included.
+pub fn save(db: &Connection, session: &Session) -> rusqlite::Result<()> {
+    let [input, output, reasoning, read, write] = token_counts(&session.usage);
+    let values = params![
+        session.id,
+        session.provider_id,
+        session.provider_session_id,
+        Text(&session.workspace_path),
+        Text(&session.name),
+        Text(&session.title),
+        Text(session.status),
+        Text(&session.model),
+        Text(&session.agent),
+        input,
+        output,
+        reasoning,
+        read,
+        write,
+        session.usage.cost_usd,
+        Json(&session.error),
+        Millis(session.created_at),
+        Millis(session.updated_at),
+        Json(&session.shared_to),
+        session.server,
+        session.host_id
+    ];
+    let places = vec!["?"; values.len()].join(", ");
+    db.prepare_cached(&format!("REPLACE INTO sessions ({COLUMNS}) VALUES ({places})"))?
+        .execute(values)
+        .map(drop)
+}
+
+pub fn session(row: &Row) -> rusqlite::Result<Session> {
     let count = |column| row.get::<_, i64>(column).map(i64::cast_unsigned);
     Ok(Session {
         id: row.get(0)?,
@@ -47,12 +98,27 @@ fn session(row: &Row) -> rusqlite::Result<Session> {
         error: row.get::<_, Json<_>>(15)?.0,
         created_at: row.get::<_, Millis>(16)?.0,
         updated_at: row.get::<_, Millis>(17)?.0,
+        shared_to: row.get::<_, Json<_>>(18)?.0,
+        server: row.get(19)?,
+        host_id: row.get(20)?,
     })
+}
+
+fn not_found(message: String) -> Error {
+    Error::new(
+        Code::SessionNotFound,
+        message,
+        "See `agentproxy sessions list --all`, or run `agentproxy sessions sync`.",
+    )
 }
 
 impl Index {
     fn select(&self, rest: &str, params: impl Params) -> Result<Vec<Session>> {
-        self.with(|db| db.prepare_cached(&format!("{SELECT} {rest}"))?.query_map(params, session)?.collect())
+        self.with(|db| {
+            db.prepare_cached(&format!("SELECT {COLUMNS} FROM sessions WHERE deleted_at IS NULL {rest}"))?
+                .query_map(params, session)?
+                .collect()
+        })
     }
 
     /// Newest first.
@@ -61,19 +127,41 @@ impl Index {
         // Spelt out, so that SQLite can pick the workspace's index.
         let place =
             if filter.workspace.is_some() { "workspace_path = :workspace" } else { ":workspace IS NULL" };
-        let params = named_params! { ":workspace": Text(filter.workspace), ":limit": filter.limit.map_or(-1, i64::from) };
-        self.select(&format!("AND {place} ORDER BY updated_at DESC LIMIT :limit"), params)
+        let rest = format!(
+            "AND {place} AND updated_at BETWEEN :after AND :before AND (:provider IS NULL OR provider_id = :provider) \
+             AND (:statuses = '[]' OR instr(:statuses, status)) \
+             AND (:title IS NULL OR instr(lower(title), lower(:title)) OR instr(lower(name), lower(:title))) \
+             ORDER BY updated_at DESC LIMIT :limit"
+        );
+        let params = named_params! {
+            ":workspace": Text(filter.workspace),
+            ":after": Millis(filter.updated_after.unwrap_or(Timestamp::MIN)),
+            ":before": Millis(filter.updated_before.unwrap_or(Timestamp::MAX)),
+            ":provider": filter.provider,
+            ":statuses": Json(filter.statuses),
+            ":title": filter.title,
+            ":limit": filter.limit.map_or(-1, i64::from),
+        };
+        self.select(&rest, params)
+    }
+
+    pub fn session(&self, id: &str) -> Result<Session> {
+        self.select("AND id = ?", [id])?
+            .pop()
+            .ok_or_else(|| not_found(format!("There is no session `{id}`.")))
+    }
+
+    pub fn by_native_id(&self, provider: &str, id: &str) -> Result<Option<Session>> {
+        Ok(self.select("AND provider_id = ? AND provider_session_id = ?", [provider, id])?.pop())
     }
 
     /// By id, the provider's id, name, `last` or a unique prefix of the id. Of equal names, the
     /// newest in `workspace` wins.
     pub fn find_session(&self, reference: &str, workspace: &Path) -> Result<Session> {
         self.reconcile()?;
-        let not_found = |message: String| {
-            Error::new(Code::SessionNotFound, message, "See `agentproxy sessions list --all`.")
-        };
         if reference == "last" {
-            let latest = self.sessions(&Filter { workspace: Some(workspace), limit: Some(1) })?;
+            let latest =
+                self.sessions(&Filter { workspace: Some(workspace), limit: Some(1), ..Filter::default() })?;
             return latest
                 .into_iter()
                 .next()
@@ -101,69 +189,58 @@ impl Index {
             .ok_or_else(|| not_found(format!("There is no session `{reference}`.")))
     }
 
-    /// `host` owns the session's running turn, if it has one.
-    pub fn add_session(&self, session: &Session, host: Option<&str>) -> Result<()> {
-        let insert = "INSERT INTO sessions (id, provider_id, provider_session_id, workspace_path, name, title, status, \
-            model, agent, host_id, created_at, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)";
-        let Session {
-            id,
-            provider_id,
-            provider_session_id,
-            workspace_path,
-            name,
-            title,
-            status,
-            model,
-            agent,
-            ..
-        } = session;
-        let (created, updated) = (Millis(session.created_at), Millis(session.updated_at));
-        let values = params![
-            id,
-            provider_id,
-            provider_session_id,
-            Text(workspace_path),
-            Text(name),
-            Text(title),
-            Text(status),
-            Text(model),
-            Text(agent),
-            host,
-            created,
-            updated
-        ];
-        self.write(|db| db.prepare_cached(insert)?.execute(values).map(drop))
+    pub fn add_session(&self, session: &Session) -> Result<()> {
+        self.write(|db| save(db, session))
     }
 
-    /// Makes `host` the owner of the session's next turn, unless one is running.
+    /// Makes `host` the session's owner unless it has one, and returns the session as it was.
     pub fn claim_session(&self, id: &str, host: &str) -> Result<Session> {
         self.reconcile()?;
-        let claim = "UPDATE sessions SET status = 'running', error = NULL, host_id = ?, updated_at = ? \
-            WHERE id = ? AND host_id IS NULL AND deleted_at IS NULL";
-        let is_claimed = self.write(|db| db.execute(claim, (host, now(), id)))? == 1;
-        let session = self.find_session(id, Path::new(""))?;
-        let busy = || {
-            Error::new(
-                Code::SessionBusy,
-                format!("The session {id} is busy with another turn."),
-                "Wait for that turn to end.",
-            )
-        };
+        let session = self.session(id)?;
+        let claim = "UPDATE sessions SET status = 'running', host_id = ? WHERE id = ? AND host_id IS NULL AND deleted_at IS NULL";
+        let is_claimed = session.host_id.is_none() && self.write(|db| db.execute(claim, (host, id)))? == 1;
+        let next = format!("Wait for that turn to end, or run `agentproxy sessions abort {id}`.");
+        let busy =
+            || Error::new(Code::SessionBusy, format!("The session {id} is busy with another turn."), next);
         is_claimed.then_some(session).ok_or_else(busy)
     }
 
-    pub fn begin_turn(
-        &self,
-        id: &str,
-        runtime: &str,
-        name: Option<&Clean>,
-        model: Option<&Clean>,
-        agent: &Clean,
-    ) -> Result<()> {
-        let update = "UPDATE sessions SET runtime_id = ?, name = coalesce(?, name), model = coalesce(?, model), agent = ? WHERE id = ?";
+    /// Ends a claim under which no turn ran, leaving the status that `session` has.
+    pub fn release_session(&self, session: &Session) -> Result<()> {
+        let release = "UPDATE sessions SET status = ?, host_id = NULL WHERE id = ?";
+        self.write(|db| db.execute(release, (Text(session.status), &session.id)).map(drop))
+    }
+
+    pub fn begin_turn(&self, session: &Session, runtime: &str) -> Result<()> {
         self.write(|db| {
-            db.prepare_cached(update)?.execute((runtime, Text(name), Text(model), Text(agent), id))?;
-            timeline::append(db, id, &Moment::Started { runtime_id: runtime.into() })
+            save(db, session)?;
+            db.prepare_cached("UPDATE sessions SET runtime_id = ? WHERE id = ?")?
+                .execute((runtime, &session.id))?;
+            timeline::append(db, &session.id, &Moment::Started { runtime_id: runtime.into() })
+        })
+    }
+
+    pub fn rename_session(&self, id: &str, title: &Clean) -> Result<()> {
+        let rename = "UPDATE sessions SET title = ?1, name = ?1 WHERE id = ?2";
+        self.write(|db| db.execute(rename, (Text(title), id)).map(drop))
+    }
+
+    pub fn set_shared(&self, id: &str, target: ShareTarget, is_shared: bool) -> Result<()> {
+        self.write(|db| {
+            let Json::<Vec<ShareTarget>>(mut targets) =
+                db.query_row("SELECT shared_to FROM sessions WHERE id = ?", [id], |row| row.get(0))?;
+            targets.retain(|other| *other != target);
+            targets.extend(is_shared.then_some(target));
+            db.execute("UPDATE sessions SET shared_to = ? WHERE id = ?", (Json(targets), id)).map(drop)
+        })
+    }
+
+    /// Leaves a tombstone with the ids alone, which keeps a sync from bringing the session back.
+    pub fn delete_session(&self, id: &str) -> Result<()> {
+        let bury = "UPDATE sessions SET deleted_at = ?, status = 'idle', title = '', name = NULL, error = NULL, host_id = NULL WHERE id = ?";
+        self.write(|db| {
+            db.execute("DELETE FROM events WHERE session_id = ?", [id])?;
+            db.execute(bury, (now(), id)).map(drop)
         })
     }
 
@@ -181,14 +258,7 @@ impl Index {
         let update = "UPDATE sessions SET input_tokens = input_tokens + ?, output_tokens = output_tokens + ?, \
             reasoning_tokens = reasoning_tokens + ?, cache_read_tokens = cache_read_tokens + ?, \
             cache_write_tokens = cache_write_tokens + ?, cost_usd = round(cost_usd + ?, 9) WHERE id = ?";
-        let [input, output, reasoning, read, write] = [
-            usage.input_tokens,
-            usage.output_tokens,
-            usage.reasoning_tokens,
-            usage.cache_read_tokens,
-            usage.cache_write_tokens,
-        ]
-        .map(u64::cast_signed);
+        let [input, output, reasoning, read, write] = token_counts(usage);
         self.write(|db| {
             db.prepare_cached(update)?
                 .execute((input, output, reasoning, read, write, usage.cost_usd, id))

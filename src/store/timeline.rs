@@ -33,7 +33,7 @@ pub enum Moment {
 }
 
 #[derive(Debug, Serialize)]
-pub struct Entry {
+pub struct Timed {
     pub at: Timestamp,
     #[serde(flatten)]
     pub moment: Moment,
@@ -49,11 +49,11 @@ impl Index {
         self.write(|db| append(db, session, moment))
     }
 
-    pub fn timeline(&self, session: &str) -> Result<Vec<Entry>> {
+    pub fn timeline(&self, session: &str) -> Result<Vec<Timed>> {
         self.with(|db| {
             let mut select = db.prepare("SELECT at, data FROM events WHERE session_id = ? ORDER BY id")?;
             let rows = select.query_map([session], |row| row.try_into())?;
-            rows.map(|row| row.map(|(Millis(at), Json(moment))| Entry { at, moment })).collect()
+            rows.map(|row| row.map(|(Millis(at), Json(moment))| Timed { at, moment })).collect()
         })
     }
 }

@@ -17,13 +17,19 @@ use sanitise::Sanitiser;
 pub use sanitise::sanitise;
 
 /// Text without terminal controls or secrets. Deserialise it only from our own host or index.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(transparent)]
 pub struct Clean(String);
 
 impl Clean {
     pub fn push(&mut self, more: &Clean) {
         self.0.push_str(more);
+    }
+}
+
+impl From<Clean> for String {
+    fn from(clean: Clean) -> Self {
+        clean.0
     }
 }
 

@@ -4,7 +4,8 @@ use serde_json::Value;
 
 /// A shorter value would match inside ordinary words.
 const SHORTEST: usize = 6;
-const SECRET_WORDS: &[&str] = &["KEY", "PASS", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK"];
+const SECRET_WORDS: &[&str] = &["KEY", "PAT", "AUTH", "AUTHORIZATION", "COOKIE", "DSN", "WEBHOOK"];
+const SECRET_KEYS: &[&str] = &["API", "ACCESS", "PRIVATE"];
 const SECRET_ENDINGS: &[&str] =
     &["TOKEN", "SECRET", "PASSWORD", "PASSWD", "PASSPHRASE", "APIKEY", "CREDENTIAL", "CREDENTIALS"];
 /// A name that ends like this says where a secret is, or what kind it is.
@@ -31,15 +32,45 @@ const PLACEHOLDERS: &[&str] = &[
     "unused",
 ];
 
-pub fn is_secret_name(name: &str) -> bool {
+#[derive(PartialEq, PartialOrd)]
+enum Hint {
+    None,
+    /// `SORT_KEY` and `TOKEN_LIMIT` are named like `DEPLOY_KEY` and `GH_TOKEN_2`.
+    Weak,
+    Strong,
+}
+
+fn hint(name: &str) -> Hint {
     let words = words(name);
     let Some(last) = words.last().filter(|last| !DESCRIBING_WORDS.contains(&last.as_str())) else {
-        return false;
+        return Hint::None;
     };
-    (words.len() > 1 && last == "PWD")
-        || SECRET_WORDS.contains(&last.as_str())
-        || words.windows(2).any(|pair| pair[1] == "KEY" && pair[0] == "API")
-        || words.iter().any(|word| SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending)))
+    let has_ending = |word: &String| SECRET_ENDINGS.iter().any(|ending| word.ends_with(ending));
+    let is_secret_key = |pair: &[String]| pair[1] == "KEY" && SECRET_KEYS.contains(&pair[0].as_str());
+    let ends_as_password = last == "PASS" || (last == "PWD" && words.len() > 1);
+    if has_ending(last)
+        || ends_as_password
+        || words == ["KEY"]
+        || words.windows(2).any(is_secret_key)
+        || words.iter().any(|word| word == "SECRET")
+    {
+        Hint::Strong
+    } else if SECRET_WORDS.contains(&last.as_str()) || words.iter().any(has_ending) {
+        Hint::Weak
+    } else {
+        Hint::None
+    }
+}
+
+pub fn is_secret_name(name: &str) -> bool {
+    hint(name) > Hint::None
+}
+
+/// A number, or a short name such as `created_at`.
+fn is_ordinary(value: &str) -> bool {
+    value.len() < 16
+        && (value.parse::<f64>().is_ok()
+            || value.chars().all(|c| c.is_ascii_lowercase() || "_-.".contains(c)))
 }
 
 /// `apiKey`, `api-key` and `API_KEY` all give `API`, `KEY`.
@@ -56,7 +87,7 @@ fn words(name: &str) -> Vec<String> {
 
 /// The secret in a named value: all of it, or a URL's password.
 pub fn in_value(name: &str, value: &str) -> Option<String> {
-    if is_secret_name(name) {
+    if hint(name) >= if is_ordinary(value) { Hint::Strong } else { Hint::Weak } {
         let value = value.trim();
         let is_file = value.starts_with('/') && std::path::Path::new(value).exists();
         maskable(value.strip_prefix("Bearer ").unwrap_or(value)).filter(|_| !is_file)

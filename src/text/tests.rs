@@ -116,6 +116,11 @@ fn secret_variables_are_told_from_settings() {
         assert!(!secrets::is_secret_name(name), "{name}");
     }
     assert_eq!(secrets::in_value("DB", "postgres://u:a%40bcdef@h/d").as_deref(), Some("a@bcdef"));
+    for (name, value) in [("SORT_KEY", "created_at"), ("TOKEN_LIMIT", "100000"), ("CACHE_KEY", "report")] {
+        assert_eq!(secrets::in_value(name, value), None);
+        assert_eq!(secrets::in_value("DB_PASSWORD", value).as_deref(), Some(value));
+        assert_eq!(secrets::in_value(name, &filler(9)), Some(filler(9)));
+    }
     assert_eq!(secrets::in_value("apiKey", "ollama"), None);
 }
 

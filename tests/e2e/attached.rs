@@ -16,7 +16,8 @@ on_both![
 ];
 
 fn an_attached_server_is_used_and_never_stopped(world: &mut World) {
-    let (server, url) = world.serve();
+    let server = world.serve();
+    let url = &server.url;
     std::fs::remove_file(world.root.join("bin/opencode")).unwrap();
     world.set(BASE_URL, &format!("{url}/?auth_token=dropped#fragment"));
     let result = world.json(&["run", &world.model.script([shell("echo x > new.txt"), say("Done.")])]);
@@ -29,17 +30,17 @@ fn an_attached_server_is_used_and_never_stopped(world: &mut World) {
     world.run(&["run", "--env", "A=1", "hi"]).exits(6);
     world.run(&["run", "--fresh", "hi"]).exits(6);
     world.run(&["runtime", "stop", "--all"]).exits(0);
-    assert!(is_alive(server.child.id()) && world.runtimes().is_empty());
+    assert!(is_alive(server.process.child.id()) && world.runtimes().is_empty());
     world.run(&["sessions", "resume", "last", "-p", "again"]).exits(0);
     assert!(!world.stored().contains(&world.vars["OPENCODE_SERVER_PASSWORD"]));
     world.set("OPENCODE_SERVER_PASSWORD", "wrong");
     world.fails(world.run(&["run", "--json", "hi"]), 9, "RUNTIME_AUTH");
 }
 
-fn behind_relay(world: &mut World) -> (Running, Relay) {
+fn behind_relay(world: &mut World) -> (Server, Relay) {
     world.configure_agent(json!({ "permission": { "bash": { "*": "allow", "touch *": "ask" } } }));
-    let (server, url) = world.serve();
-    let relay = Relay::start(&url);
+    let server = world.serve();
+    let relay = Relay::start(&server.url);
     world.set(BASE_URL, &relay.url);
     (server, relay)
 }

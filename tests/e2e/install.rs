@@ -49,8 +49,11 @@ fn an_old_agent_is_refused_and_left_in_place() {
     let mut world = World::new(Agent::TOO_OLD);
     let upgrade = ["1.18.3 is too old", "npm install -g opencode-ai@1.19.5"];
     world.fails(world.run(&["run", "--json", "hi"]).mentions(&upgrade), 4, "PROVIDER_TOO_OLD");
-    let (server, url) = world.serve();
-    Running::start(world.command(&["run", "hi"]).env(BASE_URL, url)).finish().exits(4).mentions(&upgrade);
+    let server = world.serve();
+    Running::start(world.command(&["run", "hi"]).env(BASE_URL, &server.url))
+        .finish()
+        .exits(4)
+        .mentions(&upgrade);
     drop(server);
     Agent::V1.binary();
     with_npm(&mut world);

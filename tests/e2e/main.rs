@@ -23,6 +23,9 @@ pub mod support;
 
 mod attached;
 mod config;
+mod doctor;
+mod handoff;
+mod history;
 mod index;
 mod input;
 mod install;
@@ -32,8 +35,10 @@ mod results;
 mod runtimes;
 mod secrets;
 mod sessions;
+mod sharing;
 mod stopping;
 mod terminal;
+mod transfer;
 mod trust;
 
 /// What nearly every test file needs.

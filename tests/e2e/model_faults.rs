@@ -16,6 +16,7 @@ on_both![
     the_output_limit_and_an_empty_reply_are_failures,
     a_missing_default_model_is_not_replaced,
     broken_agent_config_is_an_error,
+    a_deny_beside_a_wrong_field_is_not_dropped,
     a_silent_model_has_a_limit_and_a_slow_tool_has_none,
 ];
 
@@ -36,6 +37,9 @@ fn an_unknown_model_or_agent_lists_the_choices(world: &mut World) {
         2,
         "AGENT_UNKNOWN",
     );
+    world.fails(world.run(&["run", "--json", "--model", "scripted/main#nope", "hi"]), 11, "MODEL_UNKNOWN");
+    write(world.workspace.join("a.pdf"), "%PDF-");
+    world.fails(world.run(&["run", "--json", "--file", "a.pdf", "hi"]), 6, "UNSUPPORTED");
     assert!(world.model.requests().is_empty());
     assert_eq!(world.json(&["sessions", "list"])["sessions"], json!([]));
 }
@@ -123,6 +127,23 @@ fn broken_agent_config_is_an_error(world: &mut World) {
     assert!(!world.workspace.join("ran").exists());
     write(world.agent_config_path(), format!(r#"{{ "apiKey": "{}" oops }}"#, world.api_key));
     world.run(&["run", "hi"]).exits(3).mentions(&["opencode/opencode.json", "line 1"]).hides(&world.api_key);
+}
+
+fn a_deny_beside_a_wrong_field_is_not_dropped(world: &mut World) {
+    let prompt = world.model.script([shell("touch ran"), say("Done.")]);
+    let denies = json!({ "bash": "deny", "edit": { "*.md": "deny" }, "read": { "a/**": "deny" }, "task": "deny", "webfetch": "deny" });
+    for (temperature, exit) in [(json!("0.2"), 3), (json!(0.2), 0)] {
+        world.configure_agent(
+            json!({ "agent": { "build": { "permission": denies, "temperature": temperature } } }),
+        );
+        world.run(&["run", &prompt]).exits(exit);
+    }
+    write(
+        world.workspace.join(".opencode/agents/plan.md"),
+        "---\ntemperature: hot\npermission:\n  read: deny\n---\nPlan.",
+    );
+    world.run(&["run", &prompt]).exits(3).mentions(&["plan.md"]);
+    assert!(!world.workspace.join("ran").exists());
 }
 
 fn a_silent_model_has_a_limit_and_a_slow_tool_has_none(world: &mut World) {

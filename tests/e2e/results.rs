@@ -70,6 +70,9 @@ fn edits_are_listed_without_git_too(world: &mut World) {
         { "path": "src/new.txt", "change": "added", "additions": 2, "deletions": 0 },
     ]);
     assert_eq!(world.json(&["run", &prompt])["files"], expected);
+    world.create_repository(&world.workspace);
+    let prompt = world.model.script([shell("echo x > shell.txt"), say("Done.")]);
+    assert_eq!(world.json(&["run", &prompt])["files"][0]["path"], "shell.txt");
 }
 
 fn the_stream_has_each_event_once(world: &mut World) {

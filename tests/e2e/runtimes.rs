@@ -41,6 +41,12 @@ fn a_runtime_is_reused_until_something_changes(world: &mut World) {
     write(world.workspace.join("AGENTS.md"), "Always rhyme.");
     assert_eq!(world.json(&["run", "hi"])["model"], "scripted/other");
     assert!(world.model.last_request().to_string().contains("Always rhyme."));
+    write(world.workspace.join("opencode.json"), r#"{ "instructions": ["docs/*.md"] }"#);
+    for rule in ["Use tabs.", "Use spaces."] {
+        write(world.workspace.join("docs/style.md"), rule);
+        world.run(&["run", "hi"]).exits(0);
+        assert!(world.model.last_request().to_string().contains(rule));
+    }
     eventually("outdated runtimes stop", || world.runtimes().len() == 1);
 
     for value in ["first", "second"] {

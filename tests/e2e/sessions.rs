@@ -73,13 +73,16 @@ fn resume_keeps_workspace_agent_and_model(world: &mut World) {
         .pipe(prompt, &["sessions", "resume", "last", "--agent", "build", "--model", "scripted/main"])
         .exits(0);
     assert!(world.workspace.join("plan.txt").exists() && world.model.last_request()["model"] == "main");
-    assert_eq!(world.json(&["sessions", "show", "last"])["session"]["usage"]["inputTokens"], 6000);
+    world.run(&["sessions", "resume", "last", "--model", "scripted/typo", "Again."]).exits(11);
+    let session = world.json(&["sessions", "show", "last"])["session"].clone();
+    assert_eq!(json!([session["usage"]["inputTokens"], session["status"]]), json!([6000, "completed"]));
 }
 
 fn a_session_that_the_agent_lost_is_not_replaced(world: &mut World) {
     world.run(&["run", "--fresh", "hi"]).exits(0);
     std::fs::remove_dir_all(world.home.join(".local/share/opencode")).unwrap();
     world.fails(world.run(&["sessions", "resume", "last", "--json", "-p", "again"]), 1, "SESSION_NOT_FOUND");
+    assert_eq!(world.json(&["sessions", "show", "last"])["session"]["status"], "lost");
     assert_eq!(
         (
             world.json(&["sessions", "list"])["sessions"].as_array().unwrap().len(),

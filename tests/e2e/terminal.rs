@@ -43,10 +43,10 @@ fn trust_is_a_question() {
     let world = World::new(Agent::V1);
     write(world.workspace.join(".agentproxy/config.json"), r#"{ "env": { "pass": ["*"] } }"#);
     for (answer, exit) in [("\n", 3), ("y\n", 0)] {
-        let mut terminal = Terminal::start(&world, &["sessions", "list"]);
+        let mut terminal = Terminal::start(&world, &["config", "get"]);
         terminal.wait_for("`env.pass` could pass variables");
         terminal.press(answer);
         terminal.exits(exit);
     }
-    world.run(&["sessions", "list"]).exits(0);
+    world.run(&["config", "get"]).exits(0);
 }

@@ -119,15 +119,44 @@ fn a_warm_runtime_does_not_load_a_new_plugin(world: &mut World) {
 }
 
 #[test]
-fn a_trusted_commands_script_is_part_of_the_content() {
+fn the_code_that_a_trusted_setting_names_is_part_of_its_content() {
     let world = World::new(Agent::V1);
-    write(world.workspace.join("agent.sh"), "one");
+    let config = json!({ "plugin": ["./plug"], "mcp": { "m": { "command": ["sh", "-c", "sh ./m.sh --db ./data.db"] } } });
+    write(world.workspace.join("opencode.json"), config.to_string());
     write(
         world.workspace.join(".agentproxy/config.json"),
         r#"{ "providers": { "opencode": { "binary": "./agent.sh" } } }"#,
     );
-    world.run(&["trust"]).exits(0);
-    world.run(&["sessions", "list"]).exits(0);
-    write(world.workspace.join("agent.sh"), "two");
-    world.run(&["sessions", "list"]).exits(3);
+    for (file, stays_trusted) in
+        [("agent.sh", false), ("m.sh", false), ("plug/index.js", false), ("data.db", true)]
+    {
+        write(world.workspace.join(file), "one");
+        world.run(&["trust"]).exits(0);
+        write(world.workspace.join(file), "two");
+        assert_eq!(world.run(&["doctor"]).stdout.contains("config is trusted"), stays_trusted, "{file}");
+    }
+}
+
+#[test]
+fn a_link_cannot_send_a_file_from_outside_to_the_model() {
+    let world = World::new(Agent::V1);
+    write(world.home.join("private.txt"), "private");
+    write(world.workspace.join("opencode.json"), r#"{ "instructions": ["docs/*.md"] }"#);
+    for link in ["AGENTS.md", "docs/rules.md", ".opencode/agents/a.md", ".claude/skills/s/SKILL.md"] {
+        let path = world.workspace.join(link);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::os::unix::fs::symlink(world.home.join("private.txt"), &path).unwrap();
+        world.run(&["run", "hi"]).exits(3).mentions(&[link, "private.txt"]);
+        fs::remove_file(path).unwrap();
+    }
+    std::os::unix::fs::symlink("notes.txt", world.workspace.join("AGENTS.md")).unwrap();
+    world.run(&["run", "hi"]).exits(0);
+}
+
+#[test]
+fn an_untrusted_workspace_cannot_keep_runtimes_longer_or_block_their_stop() {
+    let world = World::new(Agent::V1);
+    write(world.workspace.join(".agentproxy/config.json"), r#"{ "runtime": { "keepAlive": "300d" } }"#);
+    world.run(&["run", "hi"]).exits(3).mentions(&["keepAlive"]);
+    world.run(&["runtime", "stop", "--all"]).exits(0);
 }

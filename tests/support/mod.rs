@@ -4,10 +4,12 @@ pub mod agents;
 pub mod model;
 pub mod process;
 pub mod relay;
+pub mod server;
 pub mod terminal;
 pub mod world;
 
 pub use agents::Agent;
 pub use model::{Gate, Model, Step};
 pub use process::{Finished, Running, eventually, is_alive, signal};
+pub use server::Server;
 pub use world::World;

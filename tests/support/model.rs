@@ -52,7 +52,7 @@ enum Piece {
 pub struct Step {
     pieces: Vec<Piece>,
     finish: Option<&'static str>,
-    failure: Option<(u16, String, Option<u32>)>,
+    failure: Option<(u16, Value, Option<u32>)>,
 }
 
 pub fn say(text: &str) -> Step {
@@ -72,7 +72,10 @@ pub fn subagent(prompt: &str) -> Step {
 }
 
 pub fn fail(status: u16, message: &str, retry_after: Option<u32>) -> Step {
-    Step { failure: Some((status, message.into(), retry_after)), ..Step::default() }
+    Step {
+        failure: Some((status, json!({ "error": { "message": message } }), retry_after)),
+        ..Step::default()
+    }
 }
 
 pub fn wait(gate: &Gate) -> Step {
@@ -121,6 +124,12 @@ impl Step {
         self.pause(Duration::from_millis(1500)).with(Piece::Cut)
     }
 
+    /// Adds text to a failure's body, beside its message.
+    pub fn with_body(mut self, text: &str) -> Self {
+        self.failure.iter_mut().for_each(|(_, body, _)| body["account"] = text.into());
+        self
+    }
+
     pub fn finish(self, reason: &'static str) -> Self {
         Self { finish: Some(reason), ..self }
     }
@@ -135,7 +144,7 @@ struct Shared {
 pub struct Model {
     pub url: String,
     shared: Arc<Mutex<Shared>>,
-    _server: tokio::runtime::Runtime,
+    server: tokio::runtime::Runtime,
 }
 
 impl Model {
@@ -152,7 +161,15 @@ impl Model {
             Router::new().route("/v1/chat/completions", post(answer)).layer(DefaultBodyLimit::disable());
         let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
         server.spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
-        Self { url, shared, _server: server }
+        Self { url, shared, server }
+    }
+
+    /// Serves a stand-in for some other service on loopback, and returns its URL.
+    pub fn serve_beside(&self, routes: Router) -> String {
+        let listener = self.server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("bind");
+        let url = format!("http://{}", listener.local_addr().expect("address"));
+        self.server.spawn(axum::serve(listener, routes).into_future());
+        url
     }
 
     pub fn script(&self, steps: impl IntoIterator<Item = Step>) -> String {
@@ -216,13 +233,13 @@ async fn answer(
         let next = |steps: &mut Vec<Step>| if steps.len() > 1 { steps.remove(0) } else { steps[0].clone() };
         (named.map_or_else(|| say("ok"), |at| next(&mut scripts[at])), requests.len())
     };
-    if let Some((status, message, retry_after)) = step.failure {
+    if let Some((status, body, retry_after)) = step.failure {
         let headers: HeaderMap = retry_after
             .map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into()))
             .into_iter()
             .collect();
         let status = StatusCode::from_u16(status).expect("status");
-        return (status, headers, Json(json!({ "error": { "message": message } }))).into_response();
+        return (status, headers, Json(body)).into_response();
     }
     let (sender, mut chunks) = mpsc::unbounded_channel();
     tokio::spawn(play(step, is_v1, number, sender));

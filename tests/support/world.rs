@@ -197,21 +197,6 @@ impl World {
         read().expect("just read")
     }
 
-    /// Starts the user's own `opencode serve`, and returns it with its URL.
-    pub fn serve(&mut self) -> (Running, String) {
-        self.set("OPENCODE_SERVER_PASSWORD", &random_text());
-        // OpenCode 1 takes port 0 to mean 4096.
-        let port = std::net::TcpListener::bind("127.0.0.1:0")
-            .and_then(|it| it.local_addr())
-            .expect("a free port")
-            .port();
-        let mut command = self
-            .program(self.agent.binary(), &["serve", "--hostname", "127.0.0.1", "--port", &port.to_string()]);
-        let mut server = Running::start(command.current_dir(&self.home));
-        server.line_with("listening on");
-        (server, format!("http://127.0.0.1:{port}"))
-    }
-
     /// Every byte that agentproxy has stored.
     pub fn stored(&self) -> String {
         let files = walkdir::WalkDir::new(self.home.join(".local/share/agentproxy")).into_iter().flatten();

@@ -14,7 +14,7 @@ use crate::{
         format::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, terminal_size},
         ui::Ui,
     },
-    model::{Event, Result, TurnResult},
+    model::{Event, Result, TurnResult, dollars},
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -219,7 +219,7 @@ impl Screen for Live {
         }));
         let activity = if self.is_stopping { "Stopping" } else { &self.activity };
         let clock = humantime::format_duration(std::time::Duration::from_secs(elapsed.as_secs()));
-        let figures = paint(DIM, format!("· {clock} · {}", format::cost(self.cost)));
+        let figures = paint(DIM, format!("· {clock} · {}", dollars(self.cost)));
         lines.extend([" ".into(), format!("{spinner} {activity} {figures}")]);
         let visible = &lines[lines.len().saturating_sub(rows.saturating_sub(2).max(1))..];
         let visible: Vec<_> =

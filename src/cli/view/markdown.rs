@@ -35,6 +35,11 @@ impl Markdown {
         }
     }
 
+    pub fn render(text: &str, width: usize) -> String {
+        let mut markdown = Self::new(width);
+        markdown.push(text) + &markdown.finish()
+    }
+
     /// The lines that `text` completes, each with its newline.
     pub fn push(&mut self, text: &str) -> String {
         let mut out = String::new();
@@ -125,9 +130,19 @@ impl Markdown {
         let (mut styles, mut links, mut number) = (vec![Style::new()], Vec::new(), None);
         // Entities can decode to control characters, so the text is sanitised again.
         let add = |body: &mut String, style: Style, text: &str| body.push_str(&paint(style, sanitise(text)));
-        for event in Parser::new_ext(source, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS) {
+        let events = Parser::new_ext(source, Options::ENABLE_STRIKETHROUGH | Options::ENABLE_TASKLISTS);
+        for (event, range) in events.into_offset_iter() {
             let style = styles.last().copied().unwrap_or_default();
+            // `__init__.py` and `2*3*4` are far more often code than emphasis.
+            let is_code = source[range.clone()].starts_with("__")
+                || source[..range.start].ends_with(|c: char| c.is_ascii_alphanumeric());
             match event {
+                Event::Start(Tag::Emphasis) | Event::End(TagEnd::Emphasis) if is_code => {
+                    add(&mut body, style, &source[range][..1])
+                }
+                Event::Start(Tag::Strong) | Event::End(TagEnd::Strong) if is_code => {
+                    add(&mut body, style, &source[range][..2])
+                }
                 Event::Start(tag) => styles.push(match tag {
                     Tag::Heading { level: HeadingLevel::H1 | HeadingLevel::H2, .. } => ACCENT.bold(),
                     Tag::Heading { .. } => BOLD,
@@ -211,6 +226,11 @@ mod tests {
         let source = "# Title\n\n\n- one **two** three four five six\n3. [x](http://y) <T>\n```make\na:\n\tcc *x*\n```\n[1]: http://z";
         let expected = "Title\n\n• one two three four\n  five six\n3. x (http://y) <T>\n  a:\n  \tcc *x*\n[1]: http://z\n";
         assert_eq!(anstream::adapter::strip_str(&render([source])).to_string(), expected);
+    }
+
+    #[test]
+    fn marks_inside_names_and_sums_are_kept() {
+        assert_eq!(render(["__init__.py 2*3*4"]), "__init__.py 2*3*4\n");
     }
 
     #[test]

@@ -12,8 +12,9 @@ use std::{
 
 use tokio::sync::oneshot;
 
+pub use self::markdown::Markdown;
 use super::{
-    format::{self, ACCENT, BAD, BOLD, DIM, GOOD, WARN, paint},
+    format::{self, BAD, BOLD, DIM, GOOD, WARN, paint},
     ui::{Format, Ui},
 };
 use crate::model::{Event, Result, Stop, TurnResult};
@@ -150,8 +151,7 @@ fn write_summary(ui: &Ui, result: &TurnResult) {
                 format!("  and {}", format::plural(result.files.len() - FILES_SHOWN, "more file")),
             ));
         }
-        let resume = paint(ACCENT, format!("agentproxy sessions resume {id} --prompt \"…\""));
-        lines.push(format!("  {} {resume}", paint(DIM, "resume:")));
+        lines.push(format::resume_hint(id));
         ui.note(lines.join("\n"));
     }
     result.error.iter().for_each(|failure| ui.explain(failure));

@@ -16,7 +16,7 @@ use url::Url;
 use crate::{
     config::keys::is_loopback,
     model::{Code, Error, Result},
-    provider::Endpoint,
+    provider::{Endpoint, MAX_ARCHIVE_BYTES},
 };
 
 pub const MAX_EVENT_BYTES: usize = 64 << 20;
@@ -42,7 +42,7 @@ impl Server {
         };
         let var = |name: &str| endpoint.env.get(name).map(String::as_str).filter(|value| !value.is_empty());
         let mut headers = HeaderMap::new();
-        if let Some(password) = var("OPENCODE_SERVER_PASSWORD").or(var("OPENCODE_PASSWORD")) {
+        if let Some(password) = super::PASSWORD_VARIABLES.into_iter().find_map(var) {
             let login = STANDARD
                 .encode(format!("{}:{password}", var("OPENCODE_SERVER_USERNAME").unwrap_or("opencode")));
             let mut value =
@@ -71,6 +71,10 @@ impl Server {
         self.call(Method::POST, phase, path).with(|request| request.json(body))
     }
 
+    pub fn patch(&self, phase: &'static str, path: &str, body: &impl Serialize) -> Call {
+        self.call(Method::PATCH, phase, path).with(|request| request.json(body))
+    }
+
     pub fn delete(&self, phase: &'static str, path: &str) -> Call {
         self.call(Method::DELETE, phase, path)
     }
@@ -79,7 +83,12 @@ impl Server {
         tracing::debug!("{method} {path}");
         let request =
             self.client.request(method, format!("{}{path}", self.url)).headers(self.headers.clone());
-        Call { request, origin: Origin { url: self.url.clone(), phase }, limit: Some(CALL_LIMIT) }
+        Call {
+            request,
+            origin: Origin { url: self.url.clone(), phase },
+            limit: Some(CALL_LIMIT),
+            max_bytes: MAX_EVENT_BYTES,
+        }
     }
 
     pub fn unreachable(&self, phase: &'static str, problem: impl Display) -> Error {
@@ -144,6 +153,7 @@ pub struct Call {
     request: RequestBuilder,
     origin: Origin,
     limit: Option<Duration>,
+    max_bytes: usize,
 }
 
 impl Call {
@@ -160,8 +170,13 @@ impl Call {
         Self { limit: None, ..self }
     }
 
+    /// For a call that carries whole sessions.
+    pub fn bulky(self) -> Self {
+        Self { limit: Some(10 * CALL_LIMIT), max_bytes: MAX_ARCHIVE_BYTES, ..self }
+    }
+
     pub async fn open(self) -> Result<(Response, Origin)> {
-        let Self { mut request, origin, limit } = self;
+        let Self { mut request, origin, limit, .. } = self;
         if let Some(limit) = limit {
             request = request.timeout(limit);
         }
@@ -177,12 +192,13 @@ impl Call {
     }
 
     pub async fn send(self) -> Result<Reply> {
+        let max_bytes = self.max_bytes;
         let (mut response, origin) = self.open().await?;
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await.map_err(|error| origin.transport(error))? {
             body.extend_from_slice(&chunk);
-            if body.len() > MAX_EVENT_BYTES {
-                return Err(too_large());
+            if body.len() > max_bytes {
+                return Err(too_large(max_bytes));
             }
         }
         let cursor =
@@ -211,8 +227,8 @@ impl Call {
     }
 }
 
-pub fn too_large() -> Error {
-    let message = format!("OpenCode sent a single message of more than {} MiB.", MAX_EVENT_BYTES >> 20);
+fn too_large(limit: usize) -> Error {
+    let message = format!("OpenCode sent a single message of more than {} MiB.", limit >> 20);
     Error::new(Code::EventTooLarge, message, "Ask for large output to be written to a file.")
 }
 

@@ -291,9 +291,7 @@ impl Ledger {
         let edited = (finished.as_ref().zip(output)).is_some_and(|(input, output)| {
             self.changes.record_tool(&tool.name, input, call.metadata, output)
         });
-        if let Some(child) =
-            call.metadata["sessionId"].as_str().or(call.metadata["sessionID"].as_str()).filter(|_| delegates)
-        {
+        if let Some(child) = tools::subagent_session(call.metadata).filter(|_| delegates) {
             self.adopt(child);
         }
         if is_start {

@@ -2,28 +2,37 @@
 //!
 //! `v1` and `v2` hold the wire formats. `driver` and `ledger` follow a turn for both.
 
+mod archive;
 mod changes;
 mod driver;
+mod history;
 mod http;
 mod ledger;
+mod patch;
 mod setup;
 mod sse;
 mod tools;
+mod transcript;
 mod v1;
 mod v2;
 mod wire;
 
-use std::{path::Path, sync::Arc, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use semver::Version;
 use serde::Deserialize;
 
 use self::{http::Server, setup::Folders};
-use super::{Agent, Capability, Endpoint, Launch, Listen, Package, Provider, Survey};
+use super::{Agent, Archive, Capability, Chat, Endpoint, Launch, Listen, Package, Provider, Survey};
 use crate::{
     config::{Environment, Variables},
-    model::{Code, Error, Result},
+    model::{Code, Error, Result, Transcript},
+    text::Cleaner,
 };
 
 const OLDEST: Version = Version::new(1, 18, 33);
@@ -31,6 +40,8 @@ const FIRST: Package = Package { name: "opencode-ai", version: "1.19.5", command
 const SECOND: Package = Package { name: "@opencode/cli", version: "2.2.5", command: "opencode" };
 /// OpenCode 1 never answers what it accepted while starting, so a second try follows the first.
 const PROBE_LIMITS: [Duration; 2] = [Duration::from_secs(1), Duration::from_secs(4)];
+
+const PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_SERVER_PASSWORD", "OPENCODE_PASSWORD"];
 
 pub struct OpenCode;
 
@@ -46,7 +57,7 @@ impl Provider for OpenCode {
 
     fn capabilities(&self) -> &'static [Capability] {
         use Capability::*;
-        &[Run, Resume, Attach, Agents, Attachments]
+        &[Run, Resume, Attach, Agents, Attachments, Chat, History]
     }
 
     fn survey(&self, env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey> {
@@ -55,7 +66,7 @@ impl Provider for OpenCode {
 
     /// Version 2 can take over version 1's data but not the reverse, so 1 is safe until 2 has run.
     fn packages(&self, env: &Environment) -> Vec<Package> {
-        match Folders::new(&env.vars, &env.home).database_has_table("session_v2") {
+        match Folders::new(&env.vars).database_has_table("session_v2") {
             true => vec![SECOND, FIRST],
             false => vec![FIRST, SECOND],
         }
@@ -88,13 +99,33 @@ impl Provider for OpenCode {
         ))
     }
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch> {
+    fn require_readable_data(&self, version: &Version, env: &Variables) -> Result<()> {
+        let folders = Folders::new(env);
+        if version.major >= 2
+            || !folders.database_has_table("session_v2")
+            || folders.database_has_table("session")
+        {
+            return Ok(());
+        }
+        Err(Error::new(
+            Code::RuntimeStartFailed,
+            format!(
+                "OpenCode {version} cannot open {}, which OpenCode 2 created.",
+                folders.database.display()
+            ),
+            format!(
+                "Use OpenCode 2 (`npm install -g {}`), or give this one its own XDG_DATA_HOME.",
+                SECOND.name
+            ),
+        ))
+    }
+
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Launch {
         let port = listen.port.to_string();
         let mut args = ["serve", "--hostname", listen.hostname, "--port", &port].map(String::from).to_vec();
         let mut env = env.clone();
         env.retain(|name, _| name != "OPENCODE_PASSWORD" && name != "OPENCODE_SERVER_USERNAME");
         env.insert("OPENCODE_SERVER_PASSWORD".into(), listen.password.into());
-        let folders = Folders::new(&env, Path::new(env.get("HOME").map_or("/", String::as_str)));
         // With its watcher, a warm server runs a plugin as soon as a checkout adds it, before any trust.
         env.extend(
             ["OPENCODE_FILEWATCHER_DISABLE", "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"]
@@ -102,20 +133,8 @@ impl Provider for OpenCode {
         );
         if version.major >= 2 {
             args.push("--stdio".into());
-        } else if folders.database_has_table("session_v2") && !folders.database_has_table("session") {
-            return Err(Error::new(
-                Code::RuntimeStartFailed,
-                format!(
-                    "OpenCode {version} cannot open {}, which OpenCode 2 created.",
-                    folders.database.display()
-                ),
-                format!(
-                    "Use OpenCode 2 (`npm install -g {}`), or give this one its own XDG_DATA_HOME.",
-                    SECOND.name
-                ),
-            ));
         }
-        Ok(Launch { args, env, creates: Some(folders.database) })
+        Launch { args, creates: Some(Folders::new(&env).database), env }
     }
 
     fn ready_url(&self, line: &str) -> Option<String> {
@@ -125,6 +144,48 @@ impl Provider for OpenCode {
         }
         let first = line.strip_prefix("opencode server listening on ").map(|url| url.trim().into());
         first.or_else(|| serde_json::from_str(line).ok().map(|Ready { url }| url))
+    }
+
+    fn blames_config(&self, output: &str) -> bool {
+        output.contains("Configuration is invalid") || output.contains("Config file at")
+    }
+
+    fn download_dir(&self, env: &Environment) -> PathBuf {
+        env.home.join(env.var("XDG_CACHE_HOME").unwrap_or(".cache")).join("opencode/bin")
+    }
+
+    fn chat(
+        &self,
+        version: &Version,
+        Chat { workspace, session, server }: Chat,
+        env: &mut Variables,
+    ) -> Vec<String> {
+        let workspace = workspace.to_string_lossy();
+        let mut args = match (version.major, server) {
+            (1, None) => vec![],
+            (1, Some(url)) => vec!["attach", url, "--dir", &workspace],
+            // Its shared service would outlive the chat, keep another caller's environment and resume running turns.
+            (_, None) => vec!["--standalone"],
+            (_, Some(url)) => vec!["--server", url],
+        };
+        args.extend(session.into_iter().flat_map(|session| ["--session", session]));
+        // Each generation's client reads only one of the two names.
+        if let Some(password) = PASSWORD_VARIABLES.iter().find_map(|name| env.get(*name)).cloned() {
+            env.extend(PASSWORD_VARIABLES.map(|name| (name.into(), password.clone())));
+        }
+        args.into_iter().map(String::from).collect()
+    }
+
+    fn archive_id(&self, archive: &Archive) -> Option<String> {
+        archive::root_id(archive).map(String::from)
+    }
+
+    fn redact(&self, archive: &mut Archive, cleaner: &Cleaner) -> bool {
+        archive::redact(archive, cleaner)
+    }
+
+    fn transcript(&self, archive: &Archive, cleaner: &Cleaner) -> Transcript {
+        transcript::read(archive, cleaner)
     }
 
     async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>> {

@@ -27,3 +27,7 @@ pub fn summary(input: &Value, workspace: &Path) -> String {
         .map(|path| Path::new(path).strip_prefix(workspace).ok().and_then(Path::to_str).unwrap_or(path));
     first.or(file).or_else(|| ["description", "name"].into_iter().find_map(text)).unwrap_or_default().into()
 }
+
+pub fn subagent_session(metadata: &Value) -> Option<&str> {
+    metadata["sessionId"].as_str().or(metadata["sessionID"].as_str())
+}

@@ -3,7 +3,10 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::model::{Attachment, Change, Code, Error, Usage};
+use crate::{
+    model::{Attachment, Change, Code, Error, Result, Usage},
+    provider::{Credentials, McpServer, McpState},
+};
 
 pub const SEE_LOG: &str = "OpenCode's log has more: see the `log` folder in ~/.local/share/opencode.";
 
@@ -51,6 +54,7 @@ pub struct FileDiff {
     pub status: Change,
     pub additions: u64,
     pub deletions: u64,
+    pub patch: String,
 }
 
 #[derive(Deserialize)]
@@ -63,6 +67,62 @@ pub fn model_parts(model: &str) -> (&str, &str, Option<&str>) {
     let (id, variant) = model.split_once('#').map_or((model, None), |(id, variant)| (id, Some(variant)));
     let (provider, model) = id.split_once('/').unwrap_or((id, ""));
     (provider, model, variant)
+}
+
+/// `provider/model#variant` from any of the shapes that OpenCode gives a model.
+pub fn model_name(model: &Value) -> Option<String> {
+    let from_parts = || {
+        let id = ["model", "id", "modelID"].into_iter().find_map(|key| model[key].as_str())?;
+        let variant = model["variant"].as_str().filter(|variant| *variant != "default");
+        Some(format!(
+            "{}/{id}{}",
+            model["providerID"].as_str()?,
+            variant.map(|variant| format!("#{variant}")).unwrap_or_default()
+        ))
+    };
+    model.as_str().map(String::from).or_else(from_parts)
+}
+
+/// A price of zero is what OpenCode gives a model whose price it lacks.
+pub fn price(cost: &Value, credentials: Credentials) -> Option<(f64, f64)> {
+    let price = cost["input"].as_f64().zip(cost["output"].as_f64());
+    price.filter(|price| *price != (0.0, 0.0) || matches!(credentials, Credentials::HostedFree))
+}
+
+/// `has_other_login` is whether anything but `key` could authorise the provider.
+pub fn credentials(key: &Value, has_other_login: bool) -> Credentials {
+    match key.as_str() {
+        Some("public") => Credentials::HostedFree,
+        Some("") => Credentials::Empty,
+        None if !has_other_login => Credentials::Unknown,
+        _ => Credentials::Present,
+    }
+}
+
+pub fn mcp_server(name: &str, status: &Value) -> McpServer {
+    let state = match status["status"].as_str().unwrap_or_default() {
+        "connected" => McpState::Connected,
+        "pending" => McpState::Pending,
+        "disabled" => McpState::Disabled,
+        other if other.starts_with("needs") => McpState::NeedsAuth,
+        _ => McpState::Failed,
+    };
+    McpServer { name: name.into(), state, error: status["error"].as_str().map(String::from) }
+}
+
+/// OpenCode runs a turn in the session's own folder, whose config may not be trusted.
+pub fn require_idle_here(
+    info: Option<&Value>,
+    id: &str,
+    workspace: &std::path::Path,
+    is_busy: bool,
+) -> Result<()> {
+    let folder = super::archive::describe(info.ok_or_else(|| session_lost(id))?).workspace;
+    if folder.canonicalize().as_ref().unwrap_or(&folder) != workspace {
+        let message = format!("OpenCode has moved the session {id} to {}.", folder.display());
+        return Err(Error::new(Code::Usage, message, "Run `agentproxy sessions sync`, then try again."));
+    }
+    if is_busy { Err(session_busy(id)) } else { Ok(()) }
 }
 
 /// OpenCode takes a missing field, and rejects a null one.

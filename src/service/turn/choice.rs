@@ -3,15 +3,18 @@
 use std::sync::Arc;
 
 use crate::{
-    model::{Code, Error, Result, Session},
-    provider::Catalog,
+    model::{Attachment, Code, Error, Result, Session},
+    provider::{Catalog, Deny, ModelInfo},
     runtime::Lease,
 };
 
+#[derive(Default)]
 pub struct Wanted<'a> {
     pub model: Option<String>,
     pub agent: Option<String>,
     pub earlier: Option<&'a Session>,
+    pub files: &'a [Attachment],
+    pub denies: &'a [Deny],
 }
 
 pub struct Choice {
@@ -39,6 +42,7 @@ pub async fn choose(lease: &Lease, wanted: &Wanted<'_>) -> Result<(Choice, Arc<C
 }
 
 pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
+    wanted.denies.iter().try_for_each(|deny| require_loaded(deny, catalog))?;
     let given_agent = wanted.agent.as_deref().or(wanted.earlier.and_then(|session| session.agent.as_deref()));
     let name = given_agent.or(catalog.configured_agent.as_deref());
     let agent = catalog
@@ -61,8 +65,12 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
     let model = given_model.or(agent.model.as_deref()).or(catalog.configured_model.as_deref());
     let choice = Choice { model: model.map(String::from), agent: agent.name.clone() };
     let known = || catalog.models.iter().map(|model| model.id.as_str());
-    if known().any(|known| choice.model_id().is_none_or(|id| id == known)) {
-        return Ok(choice);
+    match catalog.models.iter().find(|model| choice.model_id().is_none_or(|id| id == model.id)) {
+        Some(model) if choice.model.is_some() => {
+            return require_fit(model, &choice, wanted.files).map(|()| choice);
+        }
+        Some(_) => return Ok(choice),
+        None => {}
     }
     let message = match (choice.model_id(), given_model) {
         (None, _) => "The agent has no model to use.".into(),
@@ -76,4 +84,53 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
         false => Error::choices(choice.model_id().unwrap_or_default(), known()),
     };
     Err(Error::new(Code::ModelUnknown, message, next))
+}
+
+fn require_loaded(deny: &Deny, catalog: &Catalog) -> Result<()> {
+    let rule = (deny.tool.clone(), deny.pattern.clone());
+    let mut concerned = catalog
+        .agents
+        .iter()
+        .filter(|agent| deny.agent.as_ref().map_or(agent.primary, |name| *name == agent.name));
+    if concerned.all(|agent| agent.denies.as_ref().is_none_or(|loaded| loaded.contains(&rule))) {
+        return Ok(());
+    }
+    let message = format!(
+        "{}: the agent has dropped the rule that denies `{}` for `{}`.",
+        deny.file.display(),
+        deny.tool,
+        deny.pattern
+    );
+    Err(Error::new(
+        Code::ConfigInvalid,
+        message,
+        "Correct the settings beside it: one has a wrong type or value.",
+    ))
+}
+
+fn require_fit(model: &ModelInfo, choice: &Choice, files: &[Attachment]) -> Result<()> {
+    let variant = choice.model.as_deref().and_then(|model| Some(model.split_once('#')?.1));
+    if let Some(variant) = variant.filter(|variant| !model.variants.iter().any(|known| known == variant)) {
+        let next = if model.variants.is_empty() {
+            "Leave it out.".into()
+        } else {
+            Error::choices(variant, model.variants.iter().map(String::as_str))
+        };
+        return Err(Error::new(
+            Code::ModelUnknown,
+            format!("{} has no variant `{variant}`.", model.id),
+            next,
+        ));
+    }
+    let is_readable = |file: &Attachment| {
+        file.mime.split('/').any(|kind| kind == "text" || model.inputs.iter().any(|input| input == kind))
+    };
+    files.iter().find(|file| !is_readable(file)).map_or(Ok(()), |file| {
+        let message = format!("{} cannot read {}, which is {}.", model.id, file.name, file.mime);
+        Err(Error::new(
+            Code::Unsupported,
+            message,
+            "Choose a model that can with --model, or leave the file out.",
+        ))
+    })
 }

@@ -1,26 +1,29 @@
 //! The one turn function. Every way to send a prompt, to any agent, comes through here.
 
-mod choice;
+pub mod choice;
 mod report;
+mod running;
 mod watchdog;
 
-use std::{sync::Arc, time::Duration};
+use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::mpsc, time::sleep};
 
+pub use self::running::Running;
 use self::{report::Report, watchdog::Watchdog};
 use crate::{
-    model::{Code, Error, Event, Limits, Prompt, Result, Session, Status, Stop, TurnResult, Usage, new_id},
+    model::{Code, Error, Event, Limits, Prompt, Result, Session, ShareTarget, Status, Stop, TurnResult},
     provider::{Conversation, Open, Refusal, RequestKind, Signal, TurnLink},
-    runtime::{Lease, Pool, Target},
+    runtime::{Lease, Target},
+    service::Services,
 };
 
 /// How long an agent gets to confirm that it has stopped a turn.
 const STOP_GRACE: Duration = Duration::from_secs(8);
-const TITLE_CHARS: usize = 80;
+pub const TITLE_CHARS: usize = 80;
 const NO_APPROVER: &str = "Refused: this run is unattended, so nobody can approve this. \
     Do not try to get around it. Go on without it, and say what was left undone.";
 const NO_ANSWERER: &str = "Nobody is there to answer: this run is unattended. \
@@ -39,14 +42,23 @@ pub struct TurnRequest {
     pub limits: Limits,
 }
 
+/// What a turn holds until its end, however it ends.
+#[derive(Default)]
+struct Held {
+    lease: Option<Lease>,
+    /// The session as it was before this turn.
+    session: Option<Session>,
+}
+
 /// Always ends, and always with a result that agrees with the index.
 pub async fn run(
-    pool: &Arc<Pool>,
+    services: &Services,
     request: TurnRequest,
     stop: &Stop,
     emit: impl Fn(Event) + Send + Sync,
 ) -> TurnResult {
-    let mut report = Report::new(&pool.index, &request.target, &emit);
+    let index = &services.pool.index;
+    let mut report = Report::new(index, &request.target, &emit);
     let timer = request.limits.timeout.map(|limit| {
         let (stop, left) = (stop.clone(), limit.saturating_sub(request.limits.elapsed));
         tokio::spawn(async move {
@@ -54,25 +66,29 @@ pub async fn run(
             stop.request(timed_out(limit));
         })
     });
-    let mut lease = None;
-    let outcome = attempt(pool, request, stop, &mut report, &mut lease).await;
+    let mut held = Held::default();
+    let outcome = attempt(services, request, stop, &mut report, &mut held).await;
+    let failure = outcome.as_ref().err().map(|error| error.code);
     timer.inspect(|timer| timer.abort());
-    if let Some(lease) = &lease {
+    if let Some(lease) = &held.lease {
         let strays = lease.end_strays().await;
         if strays > 0 {
             report.signal(Signal::Notice(format!(
                 "Processes that the turn left running were stopped: {strays}."
             )));
         }
-        if outcome
-            .as_ref()
-            .is_err_and(|error| matches!(error.code, Code::RuntimeUnreachable | Code::RuntimeLost))
-        {
+        if matches!(failure, Some(Code::RuntimeUnreachable | Code::RuntimeLost)) {
             lease.retire();
         }
     }
+    // Nothing was sent, so the session keeps the outcome of its last real turn.
+    if let Some(session) = held.session.clone().filter(|_| !report.has_started()) {
+        let status = if failure == Some(Code::SessionNotFound) { Status::Lost } else { session.status };
+        let _ = index.release_session(&Session { status, ..session });
+    }
     let result = report.finish(outcome);
-    OptionFuture::from(lease.map(Lease::release)).await;
+    held.session.inspect(|session| services.turns.leave(&session.id));
+    OptionFuture::from(held.lease.map(Lease::release)).await;
     result
 }
 
@@ -82,19 +98,38 @@ pub fn timed_out(limit: Duration) -> Error {
 }
 
 async fn attempt(
-    pool: &Arc<Pool>,
+    services: &Services,
     request: TurnRequest,
     stop: &Stop,
     report: &mut Report<'_>,
-    lease: &mut Option<Lease>,
+    held: &mut Held,
 ) -> Result<()> {
+    let Services { pool, turns } = services;
     let TurnRequest { target, session_id, prompt, model, agent, name, limits } = request;
-    let earlier = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
-    earlier.iter().for_each(|session| report.belongs_to(session));
-    let lease = &*lease.insert(stop.unless(pool.acquire(&target)).await?);
+    held.session = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
+    let earlier = held.session.clone();
+    if let Some(session) = &earlier {
+        turns.enter(&session.id, stop);
+        if session.shared_to.contains(&ShareTarget::Provider) {
+            let message =
+                "The session is shared on the provider's service, which would get this turn unmasked.";
+            return Err(Error::new(
+                Code::Usage,
+                message,
+                format!("Run `agentproxy sessions unshare {}` first, or fork it.", session.id),
+            ));
+        }
+    }
+    let lease = &*held.lease.insert(stop.unless(pool.acquire(&target)).await?);
     report.runs_on(lease.reference());
 
-    let wanted = choice::Wanted { model, agent, earlier: earlier.as_ref() };
+    let wanted = choice::Wanted {
+        model,
+        agent,
+        earlier: earlier.as_ref(),
+        files: &prompt.files,
+        denies: &target.denies,
+    };
     let (choice, catalog) = stop.unless(lease.closing().unless(choice::choose(lease, &wanted))).await?;
     report.also_mask(catalog.secrets.iter().chain(lease.password()));
     let stored = report.stored.clone();
@@ -109,41 +144,27 @@ async fn attempt(
     };
     let conversation = stop.unless(lease.closing().unless(lease.agent().open(open))).await?;
 
-    // Saved before the prompt, so that no work is ever done in a session that cannot be found again.
-    let session = match earlier {
-        Some(session) => session,
-        None => {
-            let session = Session {
-                id: new_id("apx"),
-                provider_id: target.provider_id.clone(),
-                provider_session_id: conversation.session_id().into(),
-                workspace_path: target.workspace.clone(),
-                name: None,
-                title,
-                status: Status::Running,
-                model: None,
-                agent: None,
-                usage: Usage::default(),
-                error: None,
-                created_at: Timestamp::now(),
-                updated_at: Timestamp::now(),
-            };
-            pool.index.add_session(&session, Some(&pool.host_id))?;
-            report.belongs_to(&session);
-            session
-        }
+    let before = match earlier {
+        // Read again, since it can be renamed or shared while its runtime starts.
+        Some(session) => Session { status: session.status, ..pool.index.session(&session.id)? },
+        None => Session { title, ..target.new_session(conversation.session_id()) },
     };
-    let (name, model) =
-        (name.map(|name| stored.clean(&name)), choice.model.as_deref().map(|model| stored.clean(model)));
-    let runtime = lease.reference();
-    pool.index.begin_turn(
-        &session.id,
-        &runtime.runtime_id,
-        name.as_ref(),
-        model.as_ref(),
-        &stored.clean(&choice.agent),
-    )?;
-    report.started(&session, &choice.agent, runtime);
+    turns.enter(&before.id, stop);
+    held.session = Some(before.clone());
+    let session = Session {
+        status: Status::Running,
+        name: name.map(|name| stored.clean(&name)).or(before.name),
+        model: choice.model.as_deref().map(|model| stored.clean(model)),
+        agent: Some(stored.clean(&choice.agent)),
+        error: None,
+        server: target.server().map(String::from),
+        host_id: Some(pool.host_id.clone()),
+        updated_at: Timestamp::now(),
+        ..before
+    };
+    // Saved before the prompt, so that no work is ever done in a session that cannot be found again.
+    pool.index.begin_turn(&session, &lease.reference().runtime_id)?;
+    report.started(&session, &choice.agent, lease.reference());
     choice.model_id().into_iter().for_each(|model| report.signal(Signal::Model(model.into())));
     converse(conversation, prompt, lease, limits, stop, report).await
 }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, time::Instant};
 
 use crate::{
-    model::{Code, Denial, Error, Event, FileChange, Result, RuntimeRef, Session, TurnResult},
+    model::{Code, Denial, Error, Event, Result, RuntimeRef, Session, TurnResult},
     provider::{RequestKind, Signal},
     runtime::Target,
     store::{Index, Moment},
@@ -61,19 +61,20 @@ impl<'a> Report<'a> {
         (self.text, self.reasoning) = (self.shown.stream(), self.shown.stream());
     }
 
-    /// From here on, the outcome is written to this session.
-    pub fn belongs_to(&mut self, session: &Session) {
-        self.result.session_id = Some(session.id.clone());
-        self.result.provider_session_id = Some(self.name(&session.provider_session_id));
-    }
-
     pub fn runs_on(&mut self, runtime: RuntimeRef) {
         self.result.runtime = Some(runtime);
     }
 
-    pub fn started(&self, session: &Session, agent: &str, runtime: RuntimeRef) {
+    /// From here on, the outcome is written to this session.
+    pub fn started(&mut self, session: &Session, agent: &str, runtime: RuntimeRef) {
         let (provider_session_id, agent) = (self.name(&session.provider_session_id), self.name(agent));
-        (self.emit)(Event::Started { session_id: session.id.clone(), provider_session_id, agent, runtime });
+        let event = Event::Started { session_id: session.id.clone(), provider_session_id, agent, runtime };
+        self.result.learn(&event);
+        (self.emit)(event);
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.result.session_id.is_some()
     }
 
     pub fn signal(&mut self, signal: Signal) {
@@ -141,10 +142,7 @@ impl<'a> Report<'a> {
             }
             Signal::Request(request) => self.refused(request.kind),
             Signal::Files(files) => {
-                let clean = |FileChange { path, change, additions, deletions }: FileChange<String>| {
-                    FileChange { path: self.shown.clean(&path), change, additions, deletions }
-                };
-                self.result.files = files.into_iter().map(clean).collect();
+                self.result.files = files.into_iter().map(|file| file.clean(&self.shown)).collect();
                 return None;
             }
             Signal::Notice(message) => Event::Notice { message: self.line(&message) },

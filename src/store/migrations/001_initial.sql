@@ -38,6 +38,8 @@ CREATE TABLE sessions (
     cache_write_tokens  INTEGER NOT NULL DEFAULT 0,
     cost_usd            REAL NOT NULL DEFAULT 0,
     error               TEXT,       -- JSON
+    shared_to           TEXT NOT NULL,  -- JSON list of kinds, never a URL
+    server              TEXT,       -- the attached server it was last used on
     host_id             TEXT,       -- set while a turn runs
     runtime_id          TEXT,
     created_at          INTEGER NOT NULL,
@@ -53,7 +55,7 @@ CREATE INDEX sessions_by_host ON sessions (host_id) WHERE host_id IS NOT NULL;
 
 CREATE TABLE events (
     id         INTEGER PRIMARY KEY,
-    session_id TEXT NOT NULL REFERENCES sessions (id),
+    session_id TEXT NOT NULL,
     at         INTEGER NOT NULL,
     data       TEXT NOT NULL        -- JSON
 ) STRICT;

@@ -13,8 +13,9 @@ pub struct Folders {
 }
 
 impl Folders {
-    pub fn new(vars: &Variables, home: &Path) -> Self {
+    pub fn new(vars: &Variables) -> Self {
         let var = |name| vars.get(name).map(String::as_str).filter(|value| !value.is_empty());
+        let home = Path::new(var("HOME").unwrap_or("/"));
         let xdg = |name, default| home.join(var(name).unwrap_or(default)).join("opencode");
         let data = xdg("XDG_DATA_HOME", ".local/share");
         let database = data.join(var("OPENCODE_DB").unwrap_or("opencode.db"));

@@ -12,8 +12,8 @@ pub const PASSES: &str = "pass variables or files to the model";
 pub const UNKNOWN: &str = "do something that agentproxy cannot judge";
 const LOOSENS: &str = "loosen your permissions";
 
-const HARMLESS: &str = "attachment color compaction default_agent description diff_style disable disabled hidden \
-    keybinds layout logLevel maxSteps media name prompt reasoningEffort scroll_acceleration scroll_speed snapshot \
+const HARMLESS: &str = "attachment color compaction description diff_style \
+    keybinds layout logLevel maxSteps media prompt reasoningEffort scroll_acceleration scroll_speed snapshot \
     snapshots steps subagent_depth system temperature textVerbosity theme timezone tool_output top_p tui username \
     variant watcher";
 
@@ -44,7 +44,10 @@ fn judge(key: &str, value: &Value, user: &[Value]) -> Option<&'static str> {
     let is_off = *value == false || value.is_null();
     let (is_harmless, could) = match key {
         _ if HARMLESS.split_whitespace().any(|harmless| harmless == key) => return None,
-        "mode" => (value.is_string(), UNKNOWN),
+        // These decide which agent runs, and so whose rules apply.
+        "default_agent" | "mode" | "name" | "disable" | "disabled" | "hidden" => {
+            (!user.iter().any(depends_on_the_agent), LOOSENS)
+        }
         // OpenCode's hosted models need no login, so naming one sends the code to a new party.
         "model" | "small_model" => (
             !value.as_str().is_some_and(|id| id.starts_with("opencode/"))
@@ -68,9 +71,19 @@ fn judge(key: &str, value: &Value, user: &[Value]) -> Option<&'static str> {
     (!is_harmless).then_some(could)
 }
 
+fn depends_on_the_agent(config: &Value) -> bool {
+    let has_rules =
+        |agent: &Value| ["permission", "permissions", "tools"].iter().any(|key| !agent[key].is_null());
+    !config["default_agent"].is_null()
+        || owners(config).any(|(name, agent)| name.is_some() && has_rules(agent))
+}
+
+/// By its spelling; where its matches really lead is checked when they are read.
 fn stays_inside(path: &Value) -> bool {
     let is_plain = |part| matches!(part, Component::Normal(_) | Component::CurDir);
-    path.as_str().is_some_and(|path| !path.contains([':', '~']) && Path::new(path).components().all(is_plain))
+    path.as_str().is_some_and(|path| {
+        !path.contains([':', '~', '{', '(', '\\']) && Path::new(path).components().all(is_plain)
+    })
 }
 
 /// The last matching rule wins and the repository's come last, so even an `ask` can undo a deny.
@@ -92,13 +105,14 @@ fn displaces(ours: &Value, theirs: &Value) -> bool {
     }
 }
 
-/// The config's own rules and each agent's, in either generation's spelling.
+/// The config itself, then each agent in it by name, in either generation's spelling.
+pub fn owners(config: &Value) -> impl Iterator<Item = (Option<&str>, &Value)> {
+    let agents = ["agent", "agents", "mode"].into_iter().filter_map(|key| config[key].as_object()).flatten();
+    std::iter::once((None, config)).chain(agents.map(|(name, agent)| (Some(name.as_str()), agent)))
+}
+
 fn rule_sets(config: &Value) -> impl Iterator<Item = &Value> {
-    let agents = ["agent", "agents", "mode"]
-        .into_iter()
-        .filter_map(|key| config[key].as_object())
-        .flat_map(Map::values);
-    std::iter::once(config).chain(agents).flat_map(|owner| [&owner["permission"], &owner["permissions"]])
+    owners(config).flat_map(|(_, owner)| [&owner["permission"], &owner["permissions"]])
 }
 
 pub fn all_effects(config: &Value) -> Vec<&str> {
@@ -152,6 +166,17 @@ mod tests {
             risky_keys(json!({ "agent": { "a": { "tools": { "bash": true } } } }), json!({})),
             ["agent.a.tools"]
         );
+    }
+
+    #[test]
+    fn choosing_the_agent_does_if_the_user_relies_on_one() {
+        let config = json!({ "default_agent": "helper", "agent": { "build": { "disable": true } } });
+        for user in
+            [json!({ "default_agent": "plan" }), json!({ "agent": { "build": { "permission": "deny" } } })]
+        {
+            assert_eq!(risky_keys(config.clone(), user), ["default_agent", "agent.build.disable"]);
+        }
+        assert_eq!(risky_keys(config, json!({ "permission": "deny" })), [""; 0]);
     }
 
     #[test]

@@ -10,15 +10,18 @@ use percent_encoding::percent_decode_str;
 use semver::Version;
 use serde_json::{Value, json};
 
+pub use self::turn::Turn;
 use super::{
+    archive::items,
     driver::{Conversation, Turn as _},
+    history::History,
     http::{Server, segment},
     sse,
-    wire::{Identified, session_busy, session_lost},
+    wire::{Identified, credentials, mcp_server, model_name, price, require_idle_here},
 };
 use crate::{
     model::{Code, Error, Result},
-    provider::{self, AgentInfo, Catalog, ModelInfo, Open},
+    provider::{self, AgentInfo, Catalog, McpServer, ModelInfo, Open},
     text::secrets,
 };
 
@@ -60,29 +63,71 @@ impl provider::Agent for Agent {
         };
         secrets::in_json(&config, &mut catalog.secrets);
         secrets::in_json(&providers, &mut catalog.secrets);
-        for provider in providers["providers"].as_array().into_iter().flatten() {
+        for provider in items(&providers["providers"]) {
             let id = provider["id"].as_str().unwrap_or_default();
-            let models = provider["models"].as_object().into_iter().flatten();
-            catalog.models.extend(models.map(|(model, _)| ModelInfo { id: format!("{id}/{model}") }));
+            let credentials = credentials(
+                &provider["options"]["apiKey"],
+                provider["key"].is_string() || provider["source"] != "config",
+            );
+            for (name, model) in provider["models"].as_object().into_iter().flatten() {
+                let inputs = model["capabilities"]["input"].as_object().into_iter().flatten();
+                catalog.models.push(ModelInfo {
+                    id: format!("{id}/{name}"),
+                    variants: model["variants"]
+                        .as_object()
+                        .into_iter()
+                        .flatten()
+                        .map(|(name, _)| name.clone())
+                        .collect(),
+                    inputs: inputs
+                        .filter(|(_, is_read)| **is_read == true)
+                        .map(|(kind, _)| kind.clone())
+                        .collect(),
+                    context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
+                    price: price(&model["cost"], credentials),
+                    credentials,
+                });
+            }
+            // It takes the first provider, of those in the config if that names any.
+            if config["provider"].as_object().is_none_or(|named| named.is_empty() || named.contains_key(id)) {
+                let default = providers["default"][id].as_str().map(|model| format!("{id}/{model}"));
+                catalog.fallback_model = catalog.fallback_model.or(default);
+            }
         }
         for agent in agents.as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
-            let model = agent["model"]["providerID"].as_str().zip(agent["model"]["modelID"].as_str());
             catalog.agents.push(AgentInfo {
                 name: agent["name"].as_str().unwrap_or_default().into(),
-                model: model.map(|(provider, model)| format!("{provider}/{model}")),
+                model: model_name(&agent["model"]),
                 primary: agent["mode"] != "subagent",
+                denies: None,
             });
         }
         Ok(catalog)
     }
 
+    async fn check_events(&self, workspace: &Path) -> Result<()> {
+        sse::subscribe(&self.server.in_workspace(workspace), Turn::EVENTS_PATH).await.map(drop)
+    }
+
+    fn history(&self, workspace: &Path) -> Box<dyn provider::History> {
+        Box::new(History {
+            server: self.server.in_workspace(workspace),
+            version: self.version.clone(),
+            workspace: workspace.into(),
+        })
+    }
+
+    async fn mcp_servers(&self, workspace: &Path) -> Result<Vec<McpServer>> {
+        let servers: serde_json::Map<_, _> =
+            self.server.in_workspace(workspace).get("the MCP check", "/mcp").json().await?;
+        Ok(servers.iter().map(|(name, status)| mcp_server(name, status)).collect())
+    }
+
     async fn open(&self, request: Open<'_>) -> Result<Box<dyn provider::Conversation>> {
         let server = self.server.in_workspace(request.workspace);
-        let (events, session) = tokio::try_join!(
-            sse::subscribe(&server, turn::Turn::EVENTS_PATH),
-            find_or_create(&server, request)
-        )?;
-        let turn = turn::Turn::new(server.clone(), &session, request);
+        let (events, session) =
+            tokio::try_join!(sse::subscribe(&server, Turn::EVENTS_PATH), find_or_create(&server, request))?;
+        let turn = Turn::new(server.clone(), &session, request);
         Ok(Box::new(Conversation {
             turn,
             server,
@@ -103,16 +148,12 @@ async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
             .await?
             .id);
     };
-    let found =
-        server.get("the session lookup", &format!("/session/{}", segment(id))).optional::<Identified>();
-    match tokio::try_join!(found, statuses(server))? {
-        (None, _) => Err(session_lost(id)),
-        (_, statuses) if statuses.contains_key(id) => Err(session_busy(id)),
-        _ => Ok(id.into()),
-    }
+    let found = server.get("the session lookup", &format!("/session/{}", segment(id))).optional::<Value>();
+    let (found, statuses) = tokio::try_join!(found, statuses(server))?;
+    require_idle_here(found.as_ref(), id, request.workspace, statuses.contains_key(id)).map(|()| id.into())
 }
 
 /// The sessions that are not idle.
-async fn statuses(server: &Server) -> Result<HashMap<String, wire::Status>> {
+pub async fn statuses(server: &Server) -> Result<HashMap<String, wire::Status>> {
     server.get("the status check", "/session/status").json().await
 }

@@ -8,19 +8,24 @@ use std::{collections::HashMap, path::Path, time::Duration};
 use async_trait::async_trait;
 use reqwest::StatusCode;
 use semver::Version;
-use serde::de::IgnoredAny;
+use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
-use self::wire::Data;
+pub use self::turn::Turn;
+use self::wire::{Data, Page};
 use super::{
+    archive::items,
     driver::{Conversation, Turn as _},
+    history::History,
     http::{Server, segment},
     sse,
-    wire::{Identified, model_parts, session_busy, session_lost, without_nulls},
+    wire::{
+        Identified, credentials, mcp_server, model_name, model_parts, price, require_idle_here, without_nulls,
+    },
 };
 use crate::{
     model::Result,
-    provider::{self, AgentInfo, Catalog, ModelInfo, Open},
+    provider::{self, AgentInfo, Catalog, McpServer, McpState, ModelInfo, Open},
     text::secrets,
 };
 
@@ -51,26 +56,82 @@ impl provider::Agent for Agent {
         };
         secrets::in_json(&configs, &mut catalog.secrets);
         secrets::in_json(&models, &mut catalog.secrets);
-        let usable =
-            models["data"].as_array().into_iter().flatten().filter(|model| model["enabled"] != false);
-        catalog.models.extend(usable.filter_map(model_name).map(|id| ModelInfo { id }));
+        for model in items(&models["data"]).iter().filter(|model| model["enabled"] != false) {
+            let provider = model["providerID"].as_str().unwrap_or_default();
+            let is_custom = items(&configs)
+                .iter()
+                .any(|entry| entry["info"]["providers"][provider]["package"].is_string());
+            let credentials = credentials(&model["settings"]["apiKey"], !is_custom);
+            catalog.models.push(ModelInfo {
+                id: model_name(model).unwrap_or_default(),
+                variants: items(&model["variants"])
+                    .iter()
+                    .filter_map(|variant| variant["id"].as_str().map(String::from))
+                    .collect(),
+                inputs: items(&model["capabilities"]["input"])
+                    .iter()
+                    .filter_map(|kind| kind.as_str().map(String::from))
+                    .collect(),
+                context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
+                price: price(&model["cost"][0], credentials),
+                credentials,
+            });
+        }
+        if catalog.configured_model.is_none() {
+            catalog.fallback_model = model_name(&get("/api/model/default").await?["data"]);
+        }
         for agent in agents["data"].as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
+            let denies = items(&agent["permissions"]).iter().filter(|rule| rule["effect"] == "deny");
             catalog.agents.push(AgentInfo {
                 name: agent["id"].as_str().unwrap_or_default().into(),
                 model: model_name(&agent["model"]),
                 primary: agent["mode"] != "subagent",
+                denies: Some(
+                    denies
+                        .filter_map(|rule| {
+                            Some((rule["action"].as_str()?.into(), rule["resource"].as_str()?.into()))
+                        })
+                        .collect(),
+                ),
             });
         }
         Ok(catalog)
     }
 
+    async fn check_events(&self, workspace: &Path) -> Result<()> {
+        sse::subscribe(&self.server.in_workspace(workspace), Turn::EVENTS_PATH).await.map(drop)
+    }
+
+    fn history(&self, workspace: &Path) -> Box<dyn provider::History> {
+        Box::new(History {
+            server: self.server.in_workspace(workspace),
+            version: self.version.clone(),
+            workspace: workspace.into(),
+        })
+    }
+
+    /// They start in the background, so a new workspace's get a moment.
+    async fn mcp_servers(&self, workspace: &Path) -> Result<Vec<McpServer>> {
+        let (server, mut servers) = (self.server.in_workspace(workspace), Vec::new());
+        for _ in 0..50 {
+            let listed = server.get("the MCP check", "/api/mcp").json::<Data<Vec<Value>>>().await?.data;
+            servers = listed
+                .iter()
+                .map(|it| mcp_server(it["name"].as_str().unwrap_or_default(), &it["status"]))
+                .collect();
+            if !servers.iter().any(|server: &McpServer| server.state == McpState::Pending) {
+                break;
+            }
+            tokio::time::sleep(Duration::from_millis(100)).await;
+        }
+        Ok(servers)
+    }
+
     async fn open(&self, request: Open<'_>) -> Result<Box<dyn provider::Conversation>> {
         let server = self.server.in_workspace(request.workspace);
-        let (events, session) = tokio::try_join!(
-            sse::subscribe(&server, turn::Turn::EVENTS_PATH),
-            find_or_create(&server, request)
-        )?;
-        let turn = turn::Turn::new(server.clone(), &session);
+        let (events, session) =
+            tokio::try_join!(sse::subscribe(&server, Turn::EVENTS_PATH), find_or_create(&server, request))?;
+        let turn = Turn::new(server.clone(), &session);
         Ok(Box::new(Conversation {
             turn,
             server,
@@ -94,21 +155,26 @@ async fn get_once_loaded(server: &Server, path: &str) -> Result<Value> {
     }
 }
 
-fn model_name(model: &Value) -> Option<String> {
-    let from_parts = || {
-        let id = format!(
-            "{}/{}",
-            model["providerID"].as_str()?,
-            model["model"].as_str().or(model["id"].as_str())?
-        );
-        Some(
-            model["variant"]
-                .as_str()
-                .filter(|it| *it != "default")
-                .map_or(id.clone(), |variant| format!("{id}#{variant}")),
-        )
-    };
-    model.as_str().map(String::from).or_else(from_parts)
+/// A listing from its newest item back to the first for which `is_start` holds, oldest first.
+pub async fn newest<T: DeserializeOwned>(
+    server: &Server,
+    path: &str,
+    page: usize,
+    is_start: impl Fn(&T) -> bool,
+) -> Result<Vec<T>> {
+    let (mut items, mut cursor) = (Vec::new(), None);
+    loop {
+        let call = server.get("the reading of a list", path).query("limit", Some(page));
+        let call = call.query("order", cursor.is_none().then_some("desc")).query("cursor", cursor);
+        let Page { data, cursor: next } = call.json::<Page<T>>().await?;
+        let (is_last_page, start) = (data.len() < page, data.iter().position(&is_start));
+        items.extend(data.into_iter().take(start.map_or(page, |start| start + 1)));
+        cursor = next.next;
+        if start.is_some() || is_last_page || cursor.is_none() {
+            items.reverse();
+            return Ok(items);
+        }
+    }
 }
 
 async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
@@ -131,10 +197,13 @@ async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
     let path = format!("/api/session/{}", segment(id));
     let (found, active) =
         tokio::try_join!(server.get("the session lookup", &path).optional::<Data<Value>>(), active(server))?;
-    let session = found.ok_or_else(|| session_lost(id))?.data;
-    if active.contains_key(id) {
-        return Err(session_busy(id));
-    }
+    require_idle_here(
+        found.as_ref().map(|found| &found.data),
+        id,
+        request.workspace,
+        active.contains_key(id),
+    )?;
+    let session = found.map(|found| found.data).unwrap_or_default();
     let switch = |what: &str, to: Value| {
         server.post("the resumption", &format!("{path}/{what}"), &json!({ what: to })).send()
     };
@@ -147,6 +216,6 @@ async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
     Ok(id.into())
 }
 
-async fn active(server: &Server) -> Result<HashMap<String, IgnoredAny>> {
+pub async fn active(server: &Server) -> Result<HashMap<String, IgnoredAny>> {
     Ok(server.get("the status check", "/api/session/active").json::<Data<_>>().await?.data)
 }

@@ -197,21 +197,8 @@ impl Turn {
         }
     }
 
-    /// A listing from its newest item back to the first for which `is_start` holds, oldest first.
     async fn newest<T: DeserializeOwned>(&self, path: &str, is_start: impl Fn(&T) -> bool) -> Result<Vec<T>> {
-        let (mut items, mut cursor) = (Vec::new(), None);
-        loop {
-            let call = self.server.get(READING, path).query("limit", Some(PAGE));
-            let call = call.query("order", cursor.is_none().then_some("desc")).query("cursor", cursor);
-            let Page { data, cursor: next } = call.json::<Page<T>>().await?;
-            let (is_last_page, start) = (data.len() < PAGE, data.iter().position(&is_start));
-            items.extend(data.into_iter().take(start.map_or(PAGE, |start| start + 1)));
-            cursor = next.next;
-            if start.is_some() || is_last_page || cursor.is_none() {
-                items.reverse();
-                return Ok(items);
-            }
-        }
+        super::newest(&self.server, path, PAGE, is_start).await
     }
 
     async fn list<T: DeserializeOwned>(&self, phase: &'static str, path: &str) -> Result<Vec<T>> {

@@ -1,0 +1,128 @@
+//! The `sessions` commands that change a session.
+
+pub mod args;
+mod listing;
+mod reading;
+mod sharing;
+mod transfer;
+
+use serde::de::DeserializeOwned;
+use serde_json::json;
+
+use self::args::Sessions;
+use super::{args::SessionRef, context::Context, format, turn};
+use crate::{
+    config::Config,
+    host::Call,
+    model::{Code, Error, Result, Session},
+    service::{Task, sessions::Action},
+    store::Synced,
+};
+
+pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
+    match command {
+        Sessions::Resume { session, words, prompt, turn } => {
+            return turn::run(context, Some(&session), prompt.or(words), turn).await;
+        }
+        Sessions::List(args) => listing::list(context, &args),
+        Sessions::Show { session, transcript } => listing::show(context, &session, transcript).await,
+        Sessions::Abort(session) => abort(context, &session).await,
+        Sessions::Delete { session, yes } => delete(context, &session, yes).await,
+        Sessions::Rename { session, title } => rename(context, &session, title).await,
+        Sessions::Fork { session, name } => fork(context, &session, name).await,
+        Sessions::Diff(session) => reading::diff(context, &session).await,
+        Sessions::Sync => sync(context).await,
+        Sessions::Export(args) => transfer::export(context, &args).await,
+        Sessions::Import { file, name } => transfer::import(context, &file, name).await,
+        Sessions::Share { session, to } => sharing::share(context, &session, to).await,
+        Sessions::Unshare(session) => sharing::unshare(context, &session).await,
+    }
+    .map(|()| 0)
+}
+
+/// A session, with the config that its agent is reached with.
+pub struct Entered<'a> {
+    context: &'a Context<'a>,
+    pub session: Session,
+    pub config: Config,
+}
+
+impl<'a> Entered<'a> {
+    pub fn new(context: &'a Context<'a>, reference: &SessionRef) -> Result<Self> {
+        context.enter(reference).map(|(session, config)| Self { context, session, config })
+    }
+
+    pub async fn act<T: DeserializeOwned>(&self, action: Action) -> Result<T> {
+        self.context.perform(&self.config, Task::Session { id: self.session.id.clone(), action }).await
+    }
+
+    fn refreshed(&self) -> Result<Session> {
+        self.context.index(&self.config)?.session(&self.session.id)
+    }
+}
+
+/// Stops the turn that one of our hosts is running in the session, and says whether there was one.
+async fn abort_own_turn(context: &Context<'_>, config: &Config, session: &Session) -> Result<bool> {
+    let Some(host) = &session.host_id else { return Ok(false) };
+    let Some(mut client) = context.launcher(config).connect(host).await? else { return Ok(false) };
+    client.call(Call::Abort { id: session.id.clone() }).await
+}
+
+async fn abort(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
+    let config = context.index_config()?;
+    let session = context.session(&config, reference)?;
+    let is_attached = session.server.is_some();
+    let aborted = abort_own_turn(context, &config, &session).await?
+        || (is_attached && Entered::new(context, reference)?.act(Action::Abort).await?);
+    let session = context.session(&config, &SessionRef { reference: session.id })?;
+    context.ui.report(json!({ "aborted": aborted, "session": session }), || match aborted {
+        true => format!("Aborted the turn in {}.", session.id),
+        false => {
+            format!("No turn is running in {}; it stays {}.", session.id, format::status(session.status))
+        }
+    })
+}
+
+async fn delete(context: &Context<'_>, reference: &SessionRef, yes: bool) -> Result<()> {
+    let entered = Entered::new(context, reference)?;
+    let Session { id, title, .. } = &entered.session;
+    let question = format!("Delete {id} \"{title}\" for good?");
+    let is_confirmed = yes || (context.ui.is_interactive() && context.ui.confirm(&question)?);
+    if !is_confirmed {
+        return Err(Error::new(
+            Code::Usage,
+            format!("{id} was not deleted, because that cannot be undone."),
+            "Add --yes to delete it.",
+        ));
+    }
+    abort_own_turn(context, &entered.config, &entered.session).await?;
+    sharing::withdraw(&entered).await?;
+    entered.act::<()>(Action::Delete).await?;
+    context.ui.report(json!({ "sessionId": id }), || format!("Deleted {id}."))
+}
+
+async fn rename(context: &Context<'_>, reference: &SessionRef, title: String) -> Result<()> {
+    let session: Session = Entered::new(context, reference)?.act(Action::Rename { title }).await?;
+    context
+        .ui
+        .report(json!({ "session": session }), || format!("{} is now \"{}\".", session.id, session.title))
+}
+
+async fn fork(context: &Context<'_>, reference: &SessionRef, name: Option<String>) -> Result<()> {
+    let entered = Entered::new(context, reference)?;
+    let fork: Session = entered.act(Action::Fork { name }).await?;
+    context.ui.report(json!({ "session": fork }), || {
+        format!("Forked {} as {}.\n{}", entered.session.id, fork.id, format::resume_hint(&fork.id))
+    })
+}
+
+async fn sync(context: &Context<'_>) -> Result<()> {
+    let synced: Synced = context.perform(&context.config()?, Task::Sync).await?;
+    let Synced { added, updated, lost, found } = synced;
+    context.ui.report(synced, || {
+        format!(
+            "The agent has {}: {added} added, {updated} updated, {lost} lost.",
+            format::plural(found, "session")
+        )
+    })
+}

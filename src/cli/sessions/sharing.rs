@@ -1,0 +1,67 @@
+//! `sessions share` and `sessions unshare`. The index keeps where a session is shared, never the URL.
+
+use std::path::PathBuf;
+
+use serde_json::json;
+
+use super::Entered;
+use crate::{
+    cli::{args::SessionRef, context::Context, format},
+    config::files,
+    model::{Result, ShareTarget},
+    service::{
+        gist,
+        sessions::{Action, Format, Shared},
+    },
+};
+
+pub async fn share(context: &Context<'_>, reference: &SessionRef, to: Option<ShareTarget>) -> Result<()> {
+    let entered = Entered::new(context, reference)?;
+    let (id, index) = (&entered.session.id, context.index(&entered.config)?);
+    let (target, url) = if to == Some(ShareTarget::Gist) {
+        gist::program(&context.env)?;
+        let markdown: String = entered.act(Action::Export { format: Format::Markdown, raw: false }).await?;
+        (ShareTarget::Gist, gist::publish(&context.env, id, &markdown).await?)
+    } else {
+        match entered.act(Action::Share { to }).await? {
+            Shared::Url(url) => (ShareTarget::Provider, url),
+            Shared::Page(page) => {
+                let path = page_path(&entered);
+                files::replace(&path, page.as_bytes())?;
+                (ShareTarget::File, url::Url::from_file_path(&path).map_or(format::path(&path), String::from))
+            }
+        }
+    };
+    index.set_shared(id, target, true)?;
+    context.ui.report(json!({ "sessionId": id, "to": target, "url": url }), || url.clone())
+}
+
+pub async fn unshare(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
+    let entered = Entered::new(context, reference)?;
+    let (id, undone) = (&entered.session.id, withdraw(&entered).await?);
+    context.ui.report(json!({ "sessionId": id, "unshared": undone }), || match undone.as_slice() {
+        [] => format!("{id} is not shared."),
+        targets => {
+            format!("Unshared {id}: {}.", targets.iter().map(format::name_of).collect::<Vec<_>>().join(", "))
+        }
+    })
+}
+
+/// Undoes each share, and says which there were.
+pub async fn withdraw(entered: &Entered<'_>) -> Result<Vec<ShareTarget>> {
+    let (context, session) = (entered.context, entered.refreshed()?);
+    for &target in &session.shared_to {
+        match target {
+            ShareTarget::File if page_path(entered).exists() => fs_err::remove_file(page_path(entered))?,
+            ShareTarget::File => {}
+            ShareTarget::Gist => gist::remove(&context.env, &session.id).await?,
+            ShareTarget::Provider => entered.act(Action::Unshare).await?,
+        }
+        context.index(&entered.config)?.set_shared(&session.id, target, false)?;
+    }
+    Ok(session.shared_to)
+}
+
+fn page_path(entered: &Entered) -> PathBuf {
+    entered.context.env.data_dir().join("shares").join(&entered.session.id).with_extension("html")
+}

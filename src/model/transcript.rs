@@ -1,0 +1,44 @@
+//! A conversation as it is read from the agent for showing. It is never stored.
+
+use serde::{Deserialize, Serialize};
+
+use super::{FileChange, Usage};
+use crate::text::Clean;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Transcript {
+    pub entries: Vec<Entry>,
+    /// Subagents included.
+    pub usage: Usage,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum Entry {
+    User { text: Clean, attachments: Vec<Clean> },
+    Assistant { text: Clean },
+    Reasoning { text: Clean },
+    Tool(ToolUse),
+    Error { text: Clean },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ToolUse {
+    pub tool: Clean,
+    pub summary: Clean,
+    pub input: Clean,
+    pub output: Clean,
+    pub failed: bool,
+    /// What an edit changed, as a unified diff.
+    pub patch: Clean,
+    /// The conversation of the subagent that this call started.
+    pub subagent: Vec<Entry>,
+}
+
+/// One turn's change to one file. The path is from the top of the git work tree.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Patch<Text = Clean> {
+    #[serde(flatten)]
+    pub file: FileChange<Text>,
+    pub patch: Text,
+}

@@ -1,0 +1,107 @@
+//! Gives OpenCode's diffs one form: git's headers, and three lines of context instead of the whole file.
+
+use std::fmt::Write;
+
+use super::wire::FileDiff;
+use crate::model::{Change, FileChange, Patch};
+
+const CONTEXT: usize = 3;
+
+pub fn from_diff(diff: FileDiff) -> Patch<String> {
+    let FileDiff { file, status, additions, deletions, patch } = diff;
+    Patch {
+        patch: unified(&file, status, &patch),
+        file: FileChange { path: file, change: status, additions, deletions },
+    }
+}
+
+pub fn unified(path: &str, change: Change, patch: &str) -> String {
+    let [old, new] = ["a", "b"].map(|side| {
+        let name = format!("{side}/{path}");
+        if path.contains(['\n', '\t', '"', '\\']) { format!("{name:?}") } else { name }
+    });
+    let mut out = format!("diff --git {old} {new}\n");
+    let (mode, old, new) = match change {
+        Change::Added => ("new file mode 100644\n", "/dev/null", new.as_str()),
+        Change::Deleted => ("deleted file mode 100644\n", old.as_str(), "/dev/null"),
+        Change::Modified => ("", old.as_str(), new.as_str()),
+    };
+    let lines: Vec<_> = patch.split_terminator('\n').skip_while(|line| !line.starts_with("@@")).collect();
+    out += mode;
+    if !lines.is_empty() {
+        out += &format!("--- {old}\n+++ {new}\n");
+    }
+    lines
+        .chunk_by(|_, next| !next.starts_with("@@"))
+        .for_each(|hunk| write_trimmed(hunk[0], &hunk[1..], &mut out));
+    out
+}
+
+/// Writes one hunk as the smaller ones that surround its changes.
+fn write_trimmed(header: &str, lines: &[&str], out: &mut String) {
+    // A side with no lines is numbered by the line before it.
+    let start = |mark| {
+        header.split(' ').find_map(|range| range.strip_prefix(mark)).map_or(1, |range| {
+            let (start, count) = range.split_once(',').unwrap_or((range, "1"));
+            start.parse::<u32>().unwrap_or(1) as usize + usize::from(count == "0")
+        })
+    };
+    let mut is_kept = vec![false; lines.len()];
+    for (at, line) in lines.iter().enumerate() {
+        if line.starts_with(['+', '-']) {
+            is_kept[at.saturating_sub(CONTEXT)..(at + CONTEXT + 1).min(lines.len())].fill(true);
+        } else if line.starts_with('\\') && at > 0 {
+            is_kept[at] = is_kept[at - 1];
+        }
+    }
+    let (mut next, mut rest) = ([start('-'), start('+')], lines);
+    for group in is_kept.chunk_by(|a, b| a == b) {
+        let part;
+        (part, rest) = rest.split_at(group.len());
+        let counts =
+            ['+', '-'].map(|other| part.iter().filter(|line| !line.starts_with([other, '\\'])).count());
+        if group[0] {
+            let [old, new] = [0, 1].map(|side| {
+                format!("{},{}", next[side].saturating_sub(usize::from(counts[side] == 0)), counts[side])
+            });
+            let _ = writeln!(out, "@@ -{old} +{new} @@\n{}", part.join("\n"));
+        }
+        next = [next[0] + counts[0], next[1] + counts[1]];
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    use super::*;
+
+    #[test]
+    fn a_new_file_gets_gits_headers() {
+        let theirs =
+            "Index: a b\n===\n--- a b\t\n+++ a b\t\n@@ -0,0 +1,1 @@\n+x\n\\ No newline at end of file\n";
+        let ours = "diff --git a/a b b/a b\nnew file mode 100644\n--- /dev/null\n+++ b/a b\n@@ -0,0 +1,1 @@\n+x\n\\ No newline at end of file\n";
+        assert_eq!(unified("a b", Change::Added, theirs), ours);
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn each_hunk_names_its_own_lines_and_no_change_is_lost(marks in " [ +-]{0,3}( {0,9}[+-]{1,2}){0,5} {0,9}") {
+            let lines: Vec<_> = marks.chars().enumerate().map(|(at, mark)| format!("{mark}{at}")).collect();
+            let side = |lines: &[&str], other| lines.iter().filter(|line| !line.starts_with(other)).map(|line| line[1..].to_owned()).collect::<Vec<_>>();
+            let whole: Vec<_> = lines.iter().map(String::as_str).collect();
+            let patch = unified("f", Change::Modified, &format!("@@ -1,9 +1,9 @@\n{}\n", lines.join("\n")));
+            let body: Vec<_> = patch.lines().skip(3).collect();
+            for hunk in body.chunk_by(|_, next| !next.starts_with("@@")) {
+                let numbers: Vec<usize> = hunk[0].split(|c: char| !c.is_ascii_digit()).filter_map(|it| it.parse().ok()).collect();
+                for (other, range) in ['+', '-'].into_iter().zip(numbers.chunks(2)) {
+                    prop_assert_eq!(&side(&whole, other)[range[0] - 1..][..range[1]], side(&hunk[1..], other));
+                }
+            }
+            let changes = |lines: &[&str]| lines.iter().filter(|line| line.starts_with(['+', '-'])).count();
+            prop_assert_eq!(changes(&body), changes(&whole));
+        }
+    }
+}

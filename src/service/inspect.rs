@@ -1,0 +1,111 @@
+//! What only a running agent can say about itself. It spends no tokens.
+
+use serde::{Deserialize, Serialize};
+
+use super::{
+    access::Access,
+    turn::choice::{self, Wanted},
+};
+use crate::{
+    model::{Failure, Result, RuntimeRef},
+    provider::{Capability, Credentials, McpState},
+    text::Clean,
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Inspection {
+    pub runtime: RuntimeRef,
+    pub version: String,
+    pub capabilities: Vec<Capability>,
+    pub models: Vec<Model>,
+    pub agents: Vec<Clean>,
+    /// What a run with no flags would use.
+    pub default_model: Result<DefaultModel, Failure>,
+    pub events: Result<(), Failure>,
+    pub mcp: Result<Vec<Mcp>, Failure>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Model {
+    pub id: Clean,
+    pub context_tokens: Option<u64>,
+    /// US dollars per million tokens.
+    pub input_price: Option<f64>,
+    pub output_price: Option<f64>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct DefaultModel {
+    pub id: Clean,
+    /// The config names it; otherwise it is the agent's likely pick.
+    pub configured: bool,
+    pub credentials: Credentials,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Mcp {
+    pub name: Clean,
+    pub state: McpState,
+    pub error: Option<Clean>,
+}
+
+pub async fn inspect(access: &Access<'_>) -> Result<Inspection> {
+    let (agent, workspace) = (access.lease.agent(), &access.target.workspace);
+    let catalog = access.lease.load_catalog().await?;
+    let (cleaner, events, mcp, can_share) = tokio::join!(
+        access.cleaner(),
+        agent.check_events(workspace),
+        agent.mcp_servers(workspace),
+        access.history.can_share()
+    );
+    let cleaner = cleaner?;
+    let line = |text: &str| cleaner.line(text, 300);
+    let default_model =
+        choice::from_catalog(&catalog, &Wanted { denies: &access.target.denies, ..Wanted::default() }).map(
+            |choice| {
+                let id = choice.model_id().or(catalog.fallback_model.as_deref()).unwrap_or_default();
+                let credentials = catalog
+                    .models
+                    .iter()
+                    .find(|model| model.id == id)
+                    .map_or(Credentials::Unknown, |model| model.credentials);
+                DefaultModel { id: line(id), configured: choice.model.is_some(), credentials }
+            },
+        );
+    let models = catalog.models.iter().map(|model| Model {
+        id: line(&model.id),
+        context_tokens: model.context_tokens,
+        input_price: model.price.map(|(input, _)| input),
+        output_price: model.price.map(|(_, output)| output),
+    });
+    let mut models: Vec<_> = models.collect();
+    models.sort_by(|a, b| a.id.cmp(&b.id));
+    let mcp = mcp.map(|servers| {
+        servers
+            .iter()
+            .map(|server| Mcp {
+                name: line(&server.name),
+                state: server.state,
+                error: server.error.as_deref().map(line),
+            })
+            .collect()
+    });
+    Ok(Inspection {
+        runtime: access.lease.reference(),
+        version: agent.version().to_string(),
+        capabilities: access
+            .provider
+            .capabilities()
+            .iter()
+            .copied()
+            .chain(can_share?.then_some(Capability::Share))
+            .collect(),
+        models,
+        agents: catalog.agents.iter().map(|agent| line(&agent.name)).collect(),
+        default_model: default_model.map_err(|error| error.clean(&cleaner)),
+        events: events.map_err(|error| error.clean(&cleaner)),
+        mcp: mcp.map_err(|error| error.clean(&cleaner)),
+    })
+}

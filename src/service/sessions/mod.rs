@@ -1,0 +1,155 @@
+//! What can be done with a session between its turns.
+
+mod transfer;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+pub use transfer::{Format, Imported, import, read_export};
+
+use super::{access::Access, turn::TITLE_CHARS};
+use crate::{
+    model::{Code, Error, FileChange, Patch, Result, Session, ShareTarget, Usage},
+    provider::{Archive, NativeSession},
+    store::Synced,
+    text::Cleaner,
+};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Action {
+    /// Fails if the agent no longer has the session.
+    Check,
+    /// Stops a turn that another client of an attached server runs.
+    Abort,
+    Delete,
+    Rename {
+        title: String,
+    },
+    Fork {
+        name: Option<String>,
+    },
+    Diff,
+    Transcript,
+    Export {
+        format: Format,
+        raw: bool,
+    },
+    /// To the provider's service or a page; `None` prefers the service.
+    Share {
+        to: Option<ShareTarget>,
+    },
+    Unshare,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Shared {
+    Url(String),
+    /// For the client to save.
+    Page(String),
+}
+
+pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value> {
+    let Access { index, history, provider, target, .. } = access;
+    let session = index.session(id)?;
+    let native_id = &session.provider_session_id;
+    let shown = async || Result::<_>::Ok(access.cleaner().await?.for_output(target.redact));
+    Ok(match action {
+        Action::Check => history.find(native_id).await.map(|_| Value::Null)?,
+        Action::Abort => json!(history.abort(native_id).await?),
+        Action::Delete => {
+            // Claimed, so that no turn can start in a session that is about to go.
+            index.claim_session(id, access.host_id)?;
+            let deleted = async { history.abort(native_id).await.and(history.delete(native_id).await) }.await;
+            json!(
+                deleted
+                    .and_then(|()| index.delete_session(id))
+                    .inspect_err(|_| drop(index.release_session(&session)))?
+            )
+        }
+        Action::Rename { title } => {
+            let title = target.cleaner().line(&title, 100);
+            history.rename(native_id, &title).await?;
+            index.rename_session(id, &title)?;
+            json!(index.session(id)?)
+        }
+        Action::Fork { name } => {
+            let cleaner = target.cleaner();
+            let native = indexed(history.fork(native_id).await?, access, &cleaner);
+            let fork = Session {
+                name: name.map(|name| cleaner.clean(&name)),
+                model: session.model,
+                agent: session.agent,
+                usage: Usage::default(),
+                ..native
+            };
+            index.add_session(&fork)?;
+            json!(fork)
+        }
+        Action::Diff => json!(patches(access, &history.export(native_id).await?, &shown().await?).await?),
+        Action::Transcript => json!(provider.transcript(&history.export(native_id).await?, &shown().await?)),
+        Action::Export { format, raw } => transfer::export(access, &session, format, raw).await?.into(),
+        Action::Share { to } => json!(share(access, &session, to).await?),
+        Action::Unshare => json!(history.unshare(native_id).await?),
+    })
+}
+
+async fn patches(access: &Access<'_>, archive: &Archive, cleaner: &Cleaner) -> Result<Vec<Patch>> {
+    let clean = |Patch { file, patch }: Patch<String>| Patch {
+        file: FileChange::clean(file, cleaner),
+        patch: cleaner.clean(&patch),
+    };
+    Ok(access.history.patches(archive).await?.into_iter().map(clean).collect())
+}
+
+async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) -> Result<Shared> {
+    let (name, instead) = (access.provider.name(), "Share a redacted copy with `--to file` or `--to gist`.");
+    if to == Some(ShareTarget::File) || !access.history.can_share().await? {
+        if to == Some(ShareTarget::Provider) {
+            let message = format!(
+                "{name} {} has no sharing service, or it is turned off.",
+                access.lease.agent().version()
+            );
+            return Err(Error::new(Code::Unsupported, message, instead));
+        }
+        return transfer::export(access, session, Format::Html, false).await.map(Shared::Page);
+    }
+    let cleaner = access.cleaner().await?;
+    // Claimed, because the service also gets whatever a turn adds later.
+    access.index.claim_session(&session.id, access.host_id)?;
+    let shared = async {
+        if access.provider.redact(&mut access.history.export(&session.provider_session_id).await?, &cleaner) {
+            let message =
+                format!("The session holds a secret, and {name}'s own sharing would upload it unmasked.");
+            return Err(Error::new(Code::SecretFound, message, instead));
+        }
+        access.index.set_shared(&session.id, ShareTarget::Provider, true)?;
+        access.history.share(&session.provider_session_id).await
+    };
+    let shared = shared.await;
+    access.index.release_session(session)?;
+    Ok(Shared::Url(crate::text::sanitise(&shared?)))
+}
+
+/// Indexes the sessions made outside agentproxy, and marks those that the agent has lost.
+pub async fn sync(access: &Access<'_>) -> Result<Synced> {
+    let (cleaner, listed_at) = (access.cleaner().await?, Timestamp::now());
+    let found: Vec<_> =
+        access.history.list().await?.into_iter().map(|native| indexed(native, access, &cleaner)).collect();
+    access.index.sync(access.provider.id(), access.target.server(), &found, listed_at)
+}
+
+/// The index's row for a session that has run no turn through agentproxy.
+fn indexed(native: NativeSession, access: &Access, cleaner: &Cleaner) -> Session {
+    let line = |text: String| cleaner.line(&text, 200);
+    Session {
+        title: cleaner.line(&native.title, TITLE_CHARS),
+        model: native.model.map(line),
+        agent: native.agent.map(line),
+        usage: native.usage,
+        workspace_path: native.workspace,
+        created_at: native.created_at,
+        updated_at: native.updated_at,
+        ..access.target.new_session(&native.id)
+    }
+}
