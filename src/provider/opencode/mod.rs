@@ -2,6 +2,7 @@
 //!
 //! `v1` and `v2` hold the wire formats. `driver` and `ledger` follow a turn for both.
 
+mod agent;
 mod archive;
 mod changes;
 mod driver;
@@ -198,10 +199,7 @@ impl Provider for OpenCode {
             let Ok(version) = tokio::time::timeout(limit, probe(&server, paths)).await else { continue };
             let version = version?;
             self.require_supported(&version)?;
-            return Ok(match version.major {
-                1 => Arc::new(v1::Agent { server, version }),
-                _ => Arc::new(v2::Agent { server, version }),
-            });
+            return Ok(Arc::new(agent::Agent { server, version }));
         }
         Err(server.unreachable(PROBE_PHASE, "it accepted the connection but never answered"))
     }

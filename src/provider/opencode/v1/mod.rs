@@ -5,140 +5,94 @@ mod wire;
 
 use std::{collections::HashMap, path::Path};
 
-use async_trait::async_trait;
 use percent_encoding::percent_decode_str;
-use semver::Version;
 use serde_json::{Value, json};
 
 pub use self::turn::Turn;
 use super::{
     archive::items,
-    driver::{Conversation, Turn as _},
-    history::History,
     http::{Server, segment},
-    sse,
     wire::{Identified, credentials, mcp_server, model_name, price, require_idle_here},
 };
 use crate::{
     model::{Code, Error, Result},
-    provider::{self, AgentInfo, Catalog, McpServer, ModelInfo, Open},
+    provider::{AgentInfo, Catalog, McpServer, ModelInfo, Open},
     text::secrets,
 };
 
 pub const HEALTH_PATH: &str = "/global/health";
 
-pub struct Agent {
-    pub server: Server,
-    pub version: Version,
-}
-
-#[async_trait]
-impl provider::Agent for Agent {
-    fn version(&self) -> &Version {
-        &self.version
+pub async fn catalog(server: &Server, workspace: &Path) -> Result<Catalog> {
+    // It decodes a session's folder a second time, and would work in the folder of that other name.
+    let name = workspace.to_string_lossy();
+    let has_stray_percent = name
+        .split('%')
+        .skip(1)
+        .any(|rest| !rest.get(..2).is_some_and(|pair| pair.chars().all(|c| c.is_ascii_hexdigit())));
+    if !has_stray_percent && percent_decode_str(&name).decode_utf8().is_ok_and(|decoded| decoded != name) {
+        let message = format!(
+            "OpenCode 1 cannot work in {name}, because it reads the %-sequence in the path as an escape."
+        );
+        return Err(Error::new(Code::Unsupported, message, "Rename the folder, or use OpenCode 2."));
     }
-
-    async fn catalog(&self, workspace: &Path) -> Result<Catalog> {
-        // It decodes a session's folder a second time, and would work in the folder of that other name.
-        let name = workspace.to_string_lossy();
-        let has_stray_percent = name
-            .split('%')
-            .skip(1)
-            .any(|rest| !rest.get(..2).is_some_and(|pair| pair.chars().all(|c| c.is_ascii_hexdigit())));
-        if !has_stray_percent && percent_decode_str(&name).decode_utf8().is_ok_and(|decoded| decoded != name)
-        {
-            let message = format!(
-                "OpenCode 1 cannot work in {name}, because it reads the %-sequence in the path as an escape."
-            );
-            return Err(Error::new(Code::Unsupported, message, "Rename the folder, or use OpenCode 2."));
-        }
-        let server = self.server.in_workspace(workspace);
-        let get = |path| server.get("the loading of the workspace", path).unlimited().json::<Value>();
-        let (config, providers, agents) =
-            tokio::try_join!(get("/config"), get("/config/providers"), get("/agent"))?;
-        let mut catalog = Catalog {
-            configured_model: config["model"].as_str().map(String::from),
-            configured_agent: config["default_agent"].as_str().map(String::from),
-            ..Catalog::default()
-        };
-        secrets::in_json(&config, &mut catalog.secrets);
-        secrets::in_json(&providers, &mut catalog.secrets);
-        for provider in items(&providers["providers"]) {
-            let id = provider["id"].as_str().unwrap_or_default();
-            let credentials = credentials(
-                &provider["options"]["apiKey"],
-                provider["key"].is_string() || provider["source"] != "config",
-            );
-            for (name, model) in provider["models"].as_object().into_iter().flatten() {
-                let inputs = model["capabilities"]["input"].as_object().into_iter().flatten();
-                catalog.models.push(ModelInfo {
-                    id: format!("{id}/{name}"),
-                    variants: model["variants"]
-                        .as_object()
-                        .into_iter()
-                        .flatten()
-                        .map(|(name, _)| name.clone())
-                        .collect(),
-                    inputs: inputs
-                        .filter(|(_, is_read)| **is_read == true)
-                        .map(|(kind, _)| kind.clone())
-                        .collect(),
-                    context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
-                    price: price(&model["cost"], credentials),
-                    credentials,
-                });
-            }
-            // It takes the first provider, of those in the config if that names any.
-            if config["provider"].as_object().is_none_or(|named| named.is_empty() || named.contains_key(id)) {
-                let default = providers["default"][id].as_str().map(|model| format!("{id}/{model}"));
-                catalog.fallback_model = catalog.fallback_model.or(default);
-            }
-        }
-        for agent in agents.as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
-            catalog.agents.push(AgentInfo {
-                name: agent["name"].as_str().unwrap_or_default().into(),
-                model: model_name(&agent["model"]),
-                primary: agent["mode"] != "subagent",
-                denies: None,
+    let get = |path| server.get("the loading of the workspace", path).unlimited().json::<Value>();
+    let (config, providers, agents) =
+        tokio::try_join!(get("/config"), get("/config/providers"), get("/agent"))?;
+    let mut catalog = Catalog {
+        configured_model: config["model"].as_str().map(String::from),
+        configured_agent: config["default_agent"].as_str().map(String::from),
+        ..Catalog::default()
+    };
+    secrets::in_json(&config, &mut catalog.secrets);
+    secrets::in_json(&providers, &mut catalog.secrets);
+    for provider in items(&providers["providers"]) {
+        let id = provider["id"].as_str().unwrap_or_default();
+        let credentials = credentials(
+            &provider["options"]["apiKey"],
+            provider["key"].is_string() || provider["source"] != "config",
+        );
+        for (name, model) in provider["models"].as_object().into_iter().flatten() {
+            let inputs = model["capabilities"]["input"].as_object().into_iter().flatten();
+            catalog.models.push(ModelInfo {
+                id: format!("{id}/{name}"),
+                variants: model["variants"]
+                    .as_object()
+                    .into_iter()
+                    .flatten()
+                    .map(|(name, _)| name.clone())
+                    .collect(),
+                inputs: inputs
+                    .filter(|(_, is_read)| **is_read == true)
+                    .map(|(kind, _)| kind.clone())
+                    .collect(),
+                context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
+                price: price(&model["cost"], credentials),
+                credentials,
             });
         }
-        Ok(catalog)
+        // It takes the first provider, of those in the config if that names any.
+        if config["provider"].as_object().is_none_or(|named| named.is_empty() || named.contains_key(id)) {
+            let default = providers["default"][id].as_str().map(|model| format!("{id}/{model}"));
+            catalog.fallback_model = catalog.fallback_model.or(default);
+        }
     }
-
-    async fn check_events(&self, workspace: &Path) -> Result<()> {
-        sse::subscribe(&self.server.in_workspace(workspace), Turn::EVENTS_PATH).await.map(drop)
+    for agent in agents.as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
+        catalog.agents.push(AgentInfo {
+            name: agent["name"].as_str().unwrap_or_default().into(),
+            model: model_name(&agent["model"]),
+            primary: agent["mode"] != "subagent",
+            denies: None,
+        });
     }
-
-    fn history(&self, workspace: &Path) -> Box<dyn provider::History> {
-        Box::new(History {
-            server: self.server.in_workspace(workspace),
-            version: self.version.clone(),
-            workspace: workspace.into(),
-        })
-    }
-
-    async fn mcp_servers(&self, workspace: &Path) -> Result<Vec<McpServer>> {
-        let servers: serde_json::Map<_, _> =
-            self.server.in_workspace(workspace).get("the MCP check", "/mcp").json().await?;
-        Ok(servers.iter().map(|(name, status)| mcp_server(name, status)).collect())
-    }
-
-    async fn open(&self, request: Open<'_>) -> Result<Box<dyn provider::Conversation>> {
-        let server = self.server.in_workspace(request.workspace);
-        let (events, session) =
-            tokio::try_join!(sse::subscribe(&server, Turn::EVENTS_PATH), find_or_create(&server, request))?;
-        let turn = Turn::new(server.clone(), &session, request);
-        Ok(Box::new(Conversation {
-            turn,
-            server,
-            session,
-            workspace: request.workspace.into(),
-            events: Some(events),
-        }))
-    }
+    Ok(catalog)
 }
 
-async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
+pub async fn mcp_servers(server: &Server) -> Result<Vec<McpServer>> {
+    let servers: serde_json::Map<_, _> = server.get("the MCP check", "/mcp").json().await?;
+    Ok(servers.iter().map(|(name, status)| mcp_server(name, status)).collect())
+}
+
+pub async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
     let Some(id) = request.existing else {
         // A title spares the model call that would invent one.
         let body = json!({ "title": request.title });

@@ -3,11 +3,9 @@
 mod turn;
 mod wire;
 
-use std::{collections::HashMap, path::Path, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
-use async_trait::async_trait;
 use reqwest::StatusCode;
-use semver::Version;
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde_json::{Value, json};
 
@@ -15,131 +13,88 @@ pub use self::turn::Turn;
 use self::wire::{Data, Page};
 use super::{
     archive::items,
-    driver::{Conversation, Turn as _},
-    history::History,
     http::{Server, segment},
-    sse,
     wire::{
         Identified, credentials, mcp_server, model_name, model_parts, price, require_idle_here, without_nulls,
     },
 };
 use crate::{
     model::Result,
-    provider::{self, AgentInfo, Catalog, McpServer, McpState, ModelInfo, Open},
+    provider::{AgentInfo, Catalog, McpServer, McpState, ModelInfo, Open},
     text::secrets,
 };
 
 pub const HEALTH_PATH: &str = "/api/info";
 
-pub struct Agent {
-    pub server: Server,
-    pub version: Version,
+pub async fn catalog(server: &Server) -> Result<Catalog> {
+    let get = |path| get_once_loaded(server, path);
+    let (configs, models, agents) =
+        tokio::try_join!(get("/api/config"), get("/api/model"), get("/api/agent"))?;
+    // The documents are listed weakest first. The server's own default hides a missing model.
+    let setting = |key| configs.as_array()?.iter().rev().find_map(|entry| entry["info"].get(key));
+    let mut catalog = Catalog {
+        configured_model: setting("model").and_then(model_name),
+        configured_agent: setting("default_agent").and_then(Value::as_str).map(String::from),
+        ..Catalog::default()
+    };
+    secrets::in_json(&configs, &mut catalog.secrets);
+    secrets::in_json(&models, &mut catalog.secrets);
+    for model in items(&models["data"]).iter().filter(|model| model["enabled"] != false) {
+        let provider = model["providerID"].as_str().unwrap_or_default();
+        let is_custom =
+            items(&configs).iter().any(|entry| entry["info"]["providers"][provider]["package"].is_string());
+        let credentials = credentials(&model["settings"]["apiKey"], !is_custom);
+        catalog.models.push(ModelInfo {
+            id: model_name(model).unwrap_or_default(),
+            variants: items(&model["variants"])
+                .iter()
+                .filter_map(|variant| variant["id"].as_str().map(String::from))
+                .collect(),
+            inputs: items(&model["capabilities"]["input"])
+                .iter()
+                .filter_map(|kind| kind.as_str().map(String::from))
+                .collect(),
+            context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
+            price: price(&model["cost"][0], credentials),
+            credentials,
+        });
+    }
+    if catalog.configured_model.is_none() {
+        catalog.fallback_model = model_name(&get("/api/model/default").await?["data"]);
+    }
+    for agent in agents["data"].as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
+        let denies = items(&agent["permissions"]).iter().filter(|rule| rule["effect"] == "deny");
+        catalog.agents.push(AgentInfo {
+            name: agent["id"].as_str().unwrap_or_default().into(),
+            model: model_name(&agent["model"]),
+            primary: agent["mode"] != "subagent",
+            denies: Some(
+                denies
+                    .filter_map(|rule| {
+                        Some((rule["action"].as_str()?.into(), rule["resource"].as_str()?.into()))
+                    })
+                    .collect(),
+            ),
+        });
+    }
+    Ok(catalog)
 }
 
-#[async_trait]
-impl provider::Agent for Agent {
-    fn version(&self) -> &Version {
-        &self.version
-    }
-
-    async fn catalog(&self, workspace: &Path) -> Result<Catalog> {
-        let server = self.server.in_workspace(workspace);
-        let get = |path| get_once_loaded(&server, path);
-        let (configs, models, agents) =
-            tokio::try_join!(get("/api/config"), get("/api/model"), get("/api/agent"))?;
-        // The documents are listed weakest first. The server's own default hides a missing model.
-        let setting = |key| configs.as_array()?.iter().rev().find_map(|entry| entry["info"].get(key));
-        let mut catalog = Catalog {
-            configured_model: setting("model").and_then(model_name),
-            configured_agent: setting("default_agent").and_then(Value::as_str).map(String::from),
-            ..Catalog::default()
-        };
-        secrets::in_json(&configs, &mut catalog.secrets);
-        secrets::in_json(&models, &mut catalog.secrets);
-        for model in items(&models["data"]).iter().filter(|model| model["enabled"] != false) {
-            let provider = model["providerID"].as_str().unwrap_or_default();
-            let is_custom = items(&configs)
-                .iter()
-                .any(|entry| entry["info"]["providers"][provider]["package"].is_string());
-            let credentials = credentials(&model["settings"]["apiKey"], !is_custom);
-            catalog.models.push(ModelInfo {
-                id: model_name(model).unwrap_or_default(),
-                variants: items(&model["variants"])
-                    .iter()
-                    .filter_map(|variant| variant["id"].as_str().map(String::from))
-                    .collect(),
-                inputs: items(&model["capabilities"]["input"])
-                    .iter()
-                    .filter_map(|kind| kind.as_str().map(String::from))
-                    .collect(),
-                context_tokens: model["limit"]["context"].as_u64().filter(|tokens| *tokens > 0),
-                price: price(&model["cost"][0], credentials),
-                credentials,
-            });
+/// They start in the background, so a new workspace's get a moment.
+pub async fn mcp_servers(server: &Server) -> Result<Vec<McpServer>> {
+    let mut servers = Vec::new();
+    for _ in 0..50 {
+        let listed = server.get("the MCP check", "/api/mcp").json::<Data<Vec<Value>>>().await?.data;
+        servers = listed
+            .iter()
+            .map(|it| mcp_server(it["name"].as_str().unwrap_or_default(), &it["status"]))
+            .collect();
+        if !servers.iter().any(|server: &McpServer| server.state == McpState::Pending) {
+            break;
         }
-        if catalog.configured_model.is_none() {
-            catalog.fallback_model = model_name(&get("/api/model/default").await?["data"]);
-        }
-        for agent in agents["data"].as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
-            let denies = items(&agent["permissions"]).iter().filter(|rule| rule["effect"] == "deny");
-            catalog.agents.push(AgentInfo {
-                name: agent["id"].as_str().unwrap_or_default().into(),
-                model: model_name(&agent["model"]),
-                primary: agent["mode"] != "subagent",
-                denies: Some(
-                    denies
-                        .filter_map(|rule| {
-                            Some((rule["action"].as_str()?.into(), rule["resource"].as_str()?.into()))
-                        })
-                        .collect(),
-                ),
-            });
-        }
-        Ok(catalog)
+        tokio::time::sleep(Duration::from_millis(100)).await;
     }
-
-    async fn check_events(&self, workspace: &Path) -> Result<()> {
-        sse::subscribe(&self.server.in_workspace(workspace), Turn::EVENTS_PATH).await.map(drop)
-    }
-
-    fn history(&self, workspace: &Path) -> Box<dyn provider::History> {
-        Box::new(History {
-            server: self.server.in_workspace(workspace),
-            version: self.version.clone(),
-            workspace: workspace.into(),
-        })
-    }
-
-    /// They start in the background, so a new workspace's get a moment.
-    async fn mcp_servers(&self, workspace: &Path) -> Result<Vec<McpServer>> {
-        let (server, mut servers) = (self.server.in_workspace(workspace), Vec::new());
-        for _ in 0..50 {
-            let listed = server.get("the MCP check", "/api/mcp").json::<Data<Vec<Value>>>().await?.data;
-            servers = listed
-                .iter()
-                .map(|it| mcp_server(it["name"].as_str().unwrap_or_default(), &it["status"]))
-                .collect();
-            if !servers.iter().any(|server: &McpServer| server.state == McpState::Pending) {
-                break;
-            }
-            tokio::time::sleep(Duration::from_millis(100)).await;
-        }
-        Ok(servers)
-    }
-
-    async fn open(&self, request: Open<'_>) -> Result<Box<dyn provider::Conversation>> {
-        let server = self.server.in_workspace(request.workspace);
-        let (events, session) =
-            tokio::try_join!(sse::subscribe(&server, Turn::EVENTS_PATH), find_or_create(&server, request))?;
-        let turn = Turn::new(server.clone(), &session);
-        Ok(Box::new(Conversation {
-            turn,
-            server,
-            session,
-            workspace: request.workspace.into(),
-            events: Some(events),
-        }))
-    }
+    Ok(servers)
 }
 
 /// A workspace that is still loading can answer 503.
@@ -177,7 +132,7 @@ pub async fn newest<T: DeserializeOwned>(
     }
 }
 
-async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
+pub async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
     let model = request.model.map(model_parts);
     let model = model.map(|(provider, id, variant)| {
         without_nulls(json!({ "providerID": provider, "id": id, "variant": variant }))
