@@ -285,11 +285,6 @@ fn not_empty(text: &str) -> Result<String, &'static str> {
 }
 
 pub fn session_name(name: &str) -> Result<String, &'static str> {
-    match name {
-        _ if name == "last" || name.starts_with("apx_") => Err("`last` and `apx_…` already name sessions"),
-        _ if name.chars().count() > 100 || name.contains(char::is_control) => {
-            Err("use one line of up to 100 characters")
-        }
-        _ => not_empty(name),
-    }
+    let rule = "use one line of up to 100 characters, other than `last` or `apx_…`";
+    crate::model::Session::is_valid_name(name).then(|| name.into()).ok_or(rule)
 }

@@ -95,7 +95,23 @@ fn file(context: &Context, project: bool) -> Result<PathBuf> {
             ));
         }
         (Some(path), false) => context.env.absolute(path, &context.env.cwd),
-        (None, true) => config::project_file(&context.named_workspace()?).1,
+        (None, true) => {
+            let workspace = context.named_workspace()?;
+            let (root, file) = config::project_file(&workspace);
+            if file
+                .ancestors()
+                .find_map(|path| path.canonicalize().ok())
+                .is_some_and(|real| !real.starts_with(root))
+            {
+                let message = format!("{} links out of the project.", file.display());
+                return Err(Error::new(
+                    Code::Usage,
+                    message,
+                    "Remove the link, or name the real file with --config.",
+                ));
+            }
+            file
+        }
         (None, false) => context.env.global_config(),
     })
 }
@@ -117,6 +133,13 @@ fn set(context: &Context, name: &str, text: &str, project: bool) -> Result<()> {
     // In the file, a relative path would start somewhere else than where it was typed.
     if key.is_path(text) && !text.starts_with('~') && (name, text) != ("workspacePath", ".") {
         let path = context.env.absolute(text, &context.env.cwd);
+        if name == "workspacePath" && !path.is_dir() {
+            return Err(Error::new(
+                Code::Usage,
+                format!("{} is not a folder.", path.display()),
+                "Create it first.",
+            ));
+        }
         let root = file.ancestors().nth(2).filter(|_| project);
         let inside =
             root.and_then(|root| path.strip_prefix(root).ok()).map(|inside| PathBuf::from(".").join(inside));

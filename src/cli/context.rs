@@ -219,6 +219,15 @@ impl<'a> Context<'a> {
         started.map_err(|error| self.index(config).err().unwrap_or(error))
     }
 
+    /// Reports an error that the user chose to go past.
+    pub fn warn(&self, error: &Error, consequence: &str) {
+        self.ui.note(format!(
+            "{} {} {consequence}",
+            paint(WARN, "warning:"),
+            error.clean(&self.ui.cleaner()).message
+        ));
+    }
+
     pub fn progress(&self, text: &str) {
         self.ui.note(paint(DIM, text));
     }

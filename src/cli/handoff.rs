@@ -75,6 +75,9 @@ pub async fn chat(context: &Context<'_>, session: Option<String>, launch: &Launc
             ));
         }
     }
+    if let Some(session) = session.filter(|_| !setup.is_attached()) {
+        context.index(&config)?.hosts.hold_for_chat(&session.id)?;
+    }
     let mut env = environment(&setup);
     let session = session.map(|session| session.provider_session_id.as_str());
     let args = provider.chat(

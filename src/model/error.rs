@@ -17,6 +17,7 @@ pub enum Code {
     AgentFailed,
     SessionNotFound,
     SessionBusy,
+    SessionElsewhere,
     RuntimeNotFound,
     ShareFailed,
     Usage,
@@ -58,9 +59,8 @@ impl Code {
     pub fn exit(self) -> u8 {
         use Code::*;
         match self {
-            Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | RuntimeNotFound | ShareFailed => {
-                1
-            }
+            Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | SessionElsewhere
+            | RuntimeNotFound | ShareFailed => 1,
             Usage | InputTooLarge | StdinLate | AgentUnknown | SecretFound => 2,
             ConfigInvalid | ConfigUntrusted => 3,
             ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed => 4,

@@ -15,7 +15,7 @@ pub use event::Event;
 pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
 pub use session::{Session, ShareTarget, Status};
 pub use stop::Stop;
-pub use transcript::{Entry, Patch, ToolUse, Transcript};
+pub use transcript::{Entry, Outcome, Patch, ToolUse, Transcript};
 pub use turn::{
     Attachment, Change, Denial, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage, dollars,
 };

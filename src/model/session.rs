@@ -44,6 +44,9 @@ pub struct Session {
     pub agent: Option<Clean>,
     /// The sum over all its turns.
     pub usage: Usage,
+    /// What the agent counts for the turns that a fork copied, and we do not.
+    #[serde(skip)]
+    pub inherited: Usage,
     /// Why the last turn did not complete.
     pub error: Option<Failure>,
     /// Where it is shared. The URLs are never kept.
@@ -56,4 +59,15 @@ pub struct Session {
     pub host_id: Option<String>,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+impl Session {
+    /// One line of up to 100 characters that cannot be taken for another way to name a session.
+    pub fn is_valid_name(name: &str) -> bool {
+        let is_reserved = name == "last" || name.starts_with("apx_");
+        !is_reserved
+            && !name.trim().is_empty()
+            && name.chars().count() <= 100
+            && !name.contains(char::is_control)
+    }
 }

@@ -28,11 +28,30 @@ pub struct ToolUse {
     pub summary: Clean,
     pub input: Clean,
     pub output: Clean,
-    pub failed: bool,
+    pub outcome: Outcome,
     /// What an edit changed, as a unified diff.
     pub patch: Clean,
     /// The conversation of the subagent that this call started.
     pub subagent: Vec<Entry>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Outcome {
+    Completed,
+    Failed,
+    Unfinished,
+}
+
+impl Outcome {
+    /// The word for a call that did not complete.
+    pub fn remark(self) -> Option<&'static str> {
+        match self {
+            Self::Completed => None,
+            Self::Failed => Some("failed"),
+            Self::Unfinished => Some("unfinished"),
+        }
+    }
 }
 
 /// One turn's change to one file. The path is from the top of the git work tree.

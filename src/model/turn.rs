@@ -44,6 +44,21 @@ pub struct Usage {
 }
 
 impl Usage {
+    pub fn exceeds(&self, other: &Self) -> bool {
+        self.input_tokens + self.output_tokens > other.input_tokens + other.output_tokens
+    }
+
+    pub fn without(self, part: Self) -> Self {
+        Self {
+            input_tokens: self.input_tokens.saturating_sub(part.input_tokens),
+            output_tokens: self.output_tokens.saturating_sub(part.output_tokens),
+            reasoning_tokens: self.reasoning_tokens.saturating_sub(part.reasoning_tokens),
+            cache_read_tokens: self.cache_read_tokens.saturating_sub(part.cache_read_tokens),
+            cache_write_tokens: self.cache_write_tokens.saturating_sub(part.cache_write_tokens),
+            cost_usd: rounded(self.cost_usd - part.cost_usd).max(0.0),
+        }
+    }
+
     pub fn tokens(&self) -> String {
         let count = indicatif::HumanCount;
         let cached = self.cache_read_tokens + self.cache_write_tokens;
@@ -54,6 +69,11 @@ impl Usage {
             count(self.output_tokens + self.reasoning_tokens)
         )
     }
+}
+
+/// So that three steps of 0.0045 read 0.0135.
+fn rounded(amount: f64) -> f64 {
+    (amount * 1e9).round() / 1e9
 }
 
 pub fn dollars(amount: f64) -> String {
@@ -67,8 +87,7 @@ impl AddAssign for Usage {
         self.reasoning_tokens += more.reasoning_tokens;
         self.cache_read_tokens += more.cache_read_tokens;
         self.cache_write_tokens += more.cache_write_tokens;
-        // Rounded so that three steps of 0.0045 read 0.0135.
-        self.cost_usd = ((self.cost_usd + more.cost_usd) * 1e9).round() / 1e9;
+        self.cost_usd = rounded(self.cost_usd + more.cost_usd);
     }
 }
 

@@ -61,7 +61,7 @@ pub async fn version(provider: &dyn Provider, binary: &Path, env: &Variables) ->
         let message = format!("`{} --version` {problem}", binary.display());
         Error::new(Code::ProviderMissing, message, format!("Reinstall {}.", provider.name()))
     };
-    let printed = output(command, VERSION_LIMIT).await.map_err(|problem| failed(&problem))?;
+    let printed = output(command, Stdio::null(), VERSION_LIMIT).await.map_err(|problem| failed(&problem))?;
     let mut versions = printed.split_whitespace().map(|word| Version::parse(word.trim_start_matches('v')));
     versions.find_map(Result::ok).ok_or_else(|| failed("printed no version."))
 }
@@ -105,7 +105,7 @@ pub async fn install(provider: &dyn Provider, package: Package, env: &Environmen
         "--prefix",
     ]);
     command.arg(staging.path()).current_dir(staging.path()).env_clear().envs(npm_env);
-    let installed = output(command, INSTALL_LIMIT).await;
+    let installed = output(command, Stdio::null(), INSTALL_LIMIT).await;
     installed.map_err(|problem| failed(&format!("npm {problem}"), "Check npm's access to its registry."))?;
     let folder = root.join(package.version);
     if folder.exists() {
@@ -116,8 +116,8 @@ pub async fn install(provider: &dyn Provider, package: Package, env: &Environmen
 }
 
 /// The command's stdout, or the rest of a sentence on why there is none.
-pub async fn output(mut command: Command, limit: Duration) -> Result<String, String> {
-    let finished = timeout(limit, command.stdin(Stdio::null()).kill_on_drop(true).output()).await;
+pub async fn output(mut command: Command, input: Stdio, limit: Duration) -> Result<String, String> {
+    let finished = timeout(limit, command.stdin(input).kill_on_drop(true).output()).await;
     match finished {
         Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
         Ok(Ok(output)) => {

@@ -79,8 +79,8 @@ pub trait Provider: Sync {
     /// The arguments for the agent's own terminal interface. It may add to `env`.
     fn chat(&self, version: &Version, chat: Chat, env: &mut Variables) -> Vec<String>;
 
-    /// The id of the session in `archive`, if it is an export of this agent's.
-    fn archive_id(&self, archive: &Archive) -> Option<String>;
+    /// The session in `archive`, if it is an export of this agent's.
+    fn describe(&self, archive: &Archive) -> Option<NativeSession>;
 
     /// Masks the archive's secrets so that it can still be imported, and says whether it had any.
     fn redact(&self, archive: &mut Archive, cleaner: &Cleaner) -> bool;

@@ -74,7 +74,11 @@ fn entries(list: &[Entry], out: &mut String) {
 }
 
 fn tool(call: &ToolUse, out: &mut String) {
-    let failed = if call.failed { "<span class=\"count\"><del>failed</del></span>" } else { "" };
+    let failed = call
+        .outcome
+        .remark()
+        .map(|word| format!("<span class=\"count\"><del>{word}</del></span>"))
+        .unwrap_or_default();
     *out += &format!(
         "<details><summary><b>{}</b><code>{}</code>{failed}</summary>",
         escape(&call.tool),

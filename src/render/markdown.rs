@@ -39,7 +39,7 @@ fn entries(list: &[Entry], heading: &str, out: &mut String) {
 }
 
 fn tool(call: &ToolUse, out: &mut String) {
-    let failed = if call.failed { " (failed)" } else { "" };
+    let failed = call.outcome.remark().map(|word| format!(" ({word})")).unwrap_or_default();
     *out += &format!(
         "\n<details><summary><b>{}</b> <code>{}</code>{failed}</summary>\n",
         escape(&call.tool),

@@ -72,6 +72,7 @@ impl Target {
             model: None,
             agent: None,
             usage: Usage::default(),
+            inherited: Usage::default(),
             error: None,
             shared_to: Vec::new(),
             server: self.server().map(String::from),

@@ -9,6 +9,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+use rustix::fs::{FlockOperation, fcntl_lock};
+
 use super::{Index, Moment, columns::Json, timeline};
 use crate::{
     config::files,
@@ -38,6 +40,21 @@ impl Hosts {
         let names =
             locks.filter_map(|lock| Some(lock.file_name().to_str()?.strip_suffix(".lock")?.to_owned()));
         names.filter(|host| File::open(self.file(host, "lock")).is_ok_and(|lock| is_held(&lock))).collect()
+    }
+
+    /// Marks the session as open in a chat for as long as this process lives. A record lock, because
+    /// it outlasts `exec` and is not inherited by the chat's tools.
+    pub fn hold_for_chat(&self, session: &str) -> Result<()> {
+        let file = files::lock_file(&self.file(session, "chat"))?;
+        fcntl_lock(&file, FlockOperation::NonBlockingLockExclusive).map_err(|_| in_chat(session))?;
+        rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).map_err(io::Error::from)?;
+        std::mem::forget(file);
+        Ok(())
+    }
+
+    pub fn require_no_chat(&self, session: &str) -> Result<()> {
+        let Ok(file) = File::open(self.file(session, "chat")) else { return Ok(()) };
+        fcntl_lock(&file, FlockOperation::NonBlockingLockShared).map_err(|_| in_chat(session))
     }
 
     pub fn socket(&self, host: &str) -> io::Result<PathBuf> {
@@ -92,6 +109,14 @@ impl Index {
             Ok(())
         })
     }
+}
+
+fn in_chat(session: &str) -> Error {
+    Error::new(
+        Code::SessionBusy,
+        format!("The session {session} is open in `agentproxy chat`."),
+        "Go on there, or close that first.",
+    )
 }
 
 fn is_held(lock: &File) -> bool {

@@ -17,7 +17,7 @@ use crate::{
 
 pub const COLUMNS: &str = "id, provider_id, provider_session_id, workspace_path, name, title, status, model, agent, \
     input_tokens, output_tokens, reasoning_tokens, cache_read_tokens, cache_write_tokens, cost_usd, error, \
-    created_at, updated_at, shared_to, server, host_id";
+    created_at, updated_at, shared_to, server, host_id, inherited";
 
 #[derive(Default)]
 pub struct Filter<'a> {
@@ -67,7 +67,8 @@ pub fn save(db: &Connection, session: &Session) -> rusqlite::Result<()> {
         Millis(session.updated_at),
         Json(&session.shared_to),
         session.server,
-        session.host_id
+        session.host_id,
+        Json(Some(session.inherited).filter(|usage| *usage != Usage::default()))
     ];
     let places = vec!["?"; values.len()].join(", ");
     db.prepare_cached(&format!("REPLACE INTO sessions ({COLUMNS}) VALUES ({places})"))?
@@ -101,6 +102,7 @@ pub fn session(row: &Row) -> rusqlite::Result<Session> {
         shared_to: row.get::<_, Json<_>>(18)?.0,
         server: row.get(19)?,
         host_id: row.get(20)?,
+        inherited: row.get::<_, Json<Option<_>>>(21)?.0.unwrap_or_default(),
     })
 }
 
@@ -197,6 +199,7 @@ impl Index {
     pub fn claim_session(&self, id: &str, host: &str) -> Result<Session> {
         self.reconcile()?;
         let session = self.session(id)?;
+        self.hosts.require_no_chat(id)?;
         let claim = "UPDATE sessions SET status = 'running', host_id = ? WHERE id = ? AND host_id IS NULL AND deleted_at IS NULL";
         let is_claimed = session.host_id.is_none() && self.write(|db| db.execute(claim, (host, id)))? == 1;
         let next = format!("Wait for that turn to end, or run `agentproxy sessions abort {id}`.");

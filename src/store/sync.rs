@@ -74,12 +74,10 @@ impl Index {
 /// `None` if the agent knows nothing newer.
 fn merged(old: Session, native: &Session) -> Option<Session> {
     let mut new = old.clone();
-    if native.usage.input_tokens + native.usage.output_tokens
-        > old.usage.input_tokens + old.usage.output_tokens
-    {
+    let usage = native.usage.without(old.inherited);
+    if usage.exceeds(&old.usage) {
         // A turn ran elsewhere, so the last outcome that we saw is no longer the session's.
-        (new.status, new.error, new.usage, new.updated_at) =
-            (Status::Idle, None, native.usage, native.updated_at);
+        (new.status, new.error, new.usage, new.updated_at) = (Status::Idle, None, usage, native.updated_at);
         (new.model, new.agent) = (native.model.clone().or(new.model), native.agent.clone().or(new.agent));
     } else if old.status == Status::Lost {
         (new.status, new.error) = (Status::Idle, None);

@@ -5,6 +5,14 @@ use std::{ops::Range, sync::LazyLock};
 use regex_automata::{Input, meta::Regex, util::syntax};
 use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 
+/// What stands between two lines of a key: escaped line ends, the quotes of source code, and the line
+/// numbers, file names and marks that readers, searches and diffs put in front.
+macro_rules! line_break {
+    () => {
+        r#"(?:[\s"',+|>#*-]|\\[rn"]|//|Line |[\w./-]*[0-9][:\t|-]|[\w./-]+:)*"#
+    };
+}
+
 /// Tokens that announce themselves. The whole match is the secret.
 const TOKENS: &[&str] = &[
     r"sk-(?:ant|proj|svcacct|admin|or-v1)-[\w-]{20,}",
@@ -34,11 +42,15 @@ const TOKENS: &[&str] = &[
     r"\bSG\.[\w-]{20,}\.[\w-]{40,}",
     r"AGE-SECRET-KEY-1[A-Z0-9]{58}",
     r"\beyJ[\w-]{8,}\.eyJ[\w-]{8,}\.[\w-]{8,}",
-    // A key's body may be cut short, or sit in a JSON string with escaped line ends.
+    // A key's body may be cut short.
     concat!(
-        r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----",
-        r"(?:(?:\s|\\[rn])*(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]+|[A-Za-z0-9+/=]{16,}))+",
-        r"(?:[A-Za-z0-9+/=\s\\]{0,48}-----END [A-Z ]*PRIVATE KEY(?: BLOCK)?-----)?"
+        r"-----BEGIN [A-Z ]*PRIVATE KEY(?: BLOCK)?-----(?:",
+        line_break!(),
+        r"(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w ,.-]+|[A-Za-z0-9+/=]{16,}))+(?:(?:",
+        line_break!(),
+        r"[A-Za-z0-9+/=]{1,15}){0,2}",
+        line_break!(),
+        r"-----END [A-Z ]*PRIVATE KEY(?: BLOCK)?-----)?"
     ),
 ];
 

@@ -22,6 +22,14 @@ fn samples() -> Vec<(String, String, String)> {
         format!("{}\n{1}\n{1}\nQQ==\n{2}", pem("BEGIN"), filler(64), pem("END")),
         format!("{}\\n{}\\n{}", pem("BEGIN"), filler(64), pem("END")),
         format!("{}\n{}", pem("BEGIN"), filler(64)),
+        format!("{}\n2: {1}\n3: QQ==\n4: {2}", pem("BEGIN"), filler(64), pem("END")),
+        format!(
+            "{}\n     2\t{1}\nid/key.pem-3-{1}\n  Line 4: {1}\n-{1}\n# {2}",
+            pem("BEGIN"),
+            filler(64),
+            pem("END")
+        ),
+        format!("{}\\n\" +\n  \"{}\\n\" +\n  \"{}", pem("BEGIN"), filler(64), pem("END")),
     ]);
     let labelled = [
         ("postgres://app:", format!("p@{}é", filler(5)), "@db/app"),

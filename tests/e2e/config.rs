@@ -148,6 +148,11 @@ fn set_can_choose_the_projects_file_or_another() {
     world.run(&["config", "set", "turn.timeout", "90", "--config", "../new.json"]).exits(0);
     assert_eq!(world.json(&["config", "get", "turn.timeout", "--config", "../new.json"])["value"], 90);
     world.run(&["config", "set", "storage.path", "other.db"]).exits(0).mentions(&["overridden by"]);
+
+    let project_file = world.workspace.join(".agentproxy/config.json");
+    std::fs::remove_file(&project_file).unwrap();
+    std::os::unix::fs::symlink(world.root.join("new.json"), project_file).unwrap();
+    world.run(&["config", "set", "turn.timeout", "1", "--project"]).exits(2).mentions(&["links out"]);
 }
 
 #[test]

@@ -16,6 +16,12 @@ fn chats(world: &World) {
     terminal.press("\r");
     terminal.wait_for("Typed answer.");
     assert!(world.model.last_seen("tool").concat().contains(world.workspace.to_str().unwrap()));
+    if !world.vars.contains_key(BASE_URL) {
+        world
+            .run(&["sessions", "resume", "walrus", "Meanwhile."])
+            .exits(1)
+            .mentions(&["open in `agentproxy chat`"]);
+    }
     terminal.press("\x04");
     terminal.exits(0);
 }
@@ -27,6 +33,7 @@ fn chat_opens_the_session_in_its_workspace(world: &mut World) {
     assert!(!world.home.join(".local/state/opencode/service.json").exists());
     assert_eq!(world.json(&["sessions", "sync"])["updated"], 1);
     assert_eq!(world.json(&["sessions", "show", "walrus"])["session"]["usage"]["inputTokens"], 3000);
+    world.run(&["sessions", "resume", "walrus", "Afterwards."]).exits(0);
 
     world.run(&["runtime", "stop", "--all"]).exits(0);
     fs::remove_dir_all(world.home.join(".local/share/opencode")).unwrap();

@@ -8,6 +8,7 @@ on_both![
     abort_works_from_another_terminal,
     delete_aborts_first_and_is_final,
     rename_and_fork,
+    a_session_on_another_server_is_not_called_deleted_or_lost,
     diff_applies_turn_by_turn,
     the_transcript_is_read_live,
     sync_finds_every_session_and_marks_the_lost,
@@ -42,6 +43,7 @@ fn abort_works_from_another_terminal(world: &mut World) {
 fn delete_aborts_first_and_is_final(world: &mut World) {
     let run = world.start(&["run", "--json", &world.model.script([shell(LONG_COMMAND)])]);
     let tool = world.pid_in("tool.pid");
+    world.run(&["sessions", "show", "last", "--transcript"]).hides("✓ shell");
     let page = world.json(&["sessions", "share", "last"])["url"].clone();
     world.run(&["sessions", "delete", "last"]).exits(2).mentions(&["--yes"]);
     assert!(is_alive(tool));
@@ -74,6 +76,23 @@ fn rename_and_fork(world: &mut World) {
     assert_eq!(world.json(&["sessions", "resume", "copy", "The carpenter."])["model"], "scripted/other");
     assert!(world.model.last_seen("user").concat().contains("walrus"));
     world.run(&["sessions", "show", "海象 plan", "--transcript"]).mentions(&["walrus"]).hides("carpenter");
+    world.run(&["sessions", "sync"]).exits(0);
+    let fork = world.json(&["sessions", "show", "copy"])["session"].clone();
+    assert_eq!(json!([fork["status"], fork["usage"]["costUsd"]]), json!(["completed", 0.0045]));
+}
+
+fn a_session_on_another_server_is_not_called_deleted_or_lost(world: &mut World) {
+    let mut other = World::new(world.agent);
+    let server = other.serve();
+    world.set("OPENCODE_SERVER_PASSWORD", &other.vars["OPENCODE_SERVER_PASSWORD"]);
+    Running::start(world.command(&["run", "hi"]).env(BASE_URL, &server.url)).finish().exits(0);
+    for args in [&["delete", "last", "--yes"][..], &["export", "last"], &["resume", "last", "again"]] {
+        world.run(&[&["sessions"], args].concat()).exits(1).mentions(&[&server.url]);
+    }
+    assert_eq!(world.json(&["sessions", "sync"])["lost"], 0);
+    assert_eq!(listed(world, &[])[0]["status"], "completed");
+    world.run(&["sessions", "delete", "last", "--yes", "--force"]).exits(0).mentions(&["index only"]);
+    assert!(listed(world, &[]).is_empty());
 }
 
 fn diff_applies_turn_by_turn(world: &mut World) {

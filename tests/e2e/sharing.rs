@@ -47,7 +47,7 @@ fn the_default_is_a_redacted_page_that_stays_text(world: &mut World) {
 const GH: &str = r#"#!/bin/sh
 cd "$HOME/gists" || { echo "Not logged in" >&2; exit 4; }
 case $2 in
-  create) cp "$5" "$GIST_ID" && printf '%s\t%s\t1 file\tsecret\n' "$GIST_ID" "$4" >> list && echo "https://gist.invalid/$GIST_ID" ;;
+  create) cat > "$GIST_ID" && printf '%s\t%s\t1 file\tsecret\n' "$GIST_ID" "$4" >> list && echo "https://gist.invalid/$GIST_ID" ;;
   list) cat list ;;
   delete) rm "$3" ;;
 esac
@@ -60,6 +60,7 @@ fn a_gist_is_redacted_and_found_again(world: &mut World) {
     fs::set_permissions(world.root.join("bin/gh"), PermissionsExt::from_mode(0o755)).unwrap();
     world.run(&["run", &world.model.script([say(&format!("The key is {}", world.api_key))])]).exits(0);
     world.run(&["sessions", "share", "last", "--to", "gist"]).exits(1).mentions(&["Not logged in"]);
+    assert_eq!(world.json(&["sessions", "show", "last"])["session"]["sharedTo"], json!([]));
     write(gists.join("list"), "mine\tmy own notes\t1 file\tsecret\n");
     write(gists.join("mine"), "");
     assert_eq!(
@@ -70,6 +71,14 @@ fn a_gist_is_redacted_and_found_again(world: &mut World) {
     assert!(!world.stored().contains(&gist));
     world.run(&["sessions", "unshare", "last"]).exits(0);
     assert!(!gists.join(&gist).exists() && gists.join("mine").exists());
+
+    world.run(&["sessions", "share", "last", "--to", "gist"]).exits(0);
+    write(gists.join("list"), "");
+    world.run(&["sessions", "delete", "last", "--yes"]).exits(1).mentions(&["no secret gist", "--force"]);
+    world
+        .run(&["sessions", "delete", "last", "--yes", "--force"])
+        .exits(0)
+        .mentions(&["may still be public"]);
 }
 
 #[test]

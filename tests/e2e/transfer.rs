@@ -10,6 +10,7 @@ on_both![
     a_session_moves_to_a_new_home_without_its_secrets,
     a_raw_export_needs_consent_and_no_export_overwrites,
     a_large_export_survives_a_slow_pipe,
+    a_private_key_that_the_agent_read_is_masked,
     the_agents_own_export_is_imported_without_its_permissions,
 ];
 
@@ -69,9 +70,10 @@ fn a_session_moves_to_a_new_home_without_its_secrets(world: &mut World) {
     assert_eq!(again.exits(0).json()["imported"], false);
     assert_eq!(
         (other.json(&["sessions", "list", "--all"]), other.run(&["sessions", "export", "job"]).stdout),
-        before
+        before.clone()
     );
 
+    world.pipe(&before.1, &["sessions", "import", "-"]).exits(2).mentions(&["older copy"]);
     other.run(&["sessions", "delete", "job", "--yes"]).exits(0);
     assert_eq!(other.json(&["sessions", "import", "../job.json"])["imported"], true);
 }
@@ -93,6 +95,26 @@ fn a_raw_export_needs_consent_and_no_export_overwrites(world: &mut World) {
     assert_eq!(file.metadata().unwrap().permissions().mode() & 0o777, 0o600);
     world.run(&["sessions", "export", "last", "-o", "nowhere/a.json"]).exits(2).mentions(&["nowhere/a.json"]);
     assert_eq!(world.json(&["sessions", "export", "last", "-o", "page.html"])["format"], "html");
+}
+
+fn a_private_key_that_the_agent_read_is_masked(world: &mut World) {
+    let lines = [(); 5].map(|()| STANDARD.encode(random_text() + &random_text()[..16]));
+    let edge = |which| format!("-----{which} PRIVATE KEY-----");
+    write(
+        world.workspace.join("id.pem"),
+        format!("{}\n{}\nQQ==\n{}\n", edge("BEGIN"), lines.join("\n"), edge("END")),
+    );
+    let steps = [
+        call("read", json!({ "path": "id.pem" })),
+        shell("cat -n id.pem; grep -Hn '' id.pem; rm id.pem"),
+        say("Read."),
+    ];
+    world.run(&["run", &world.model.script(steps)]).exits(0);
+    assert!(world.model.last_seen("tool")[0].contains(&lines[4]));
+    for format in ["json", "markdown", "html"] {
+        let export = world.run(&["sessions", "export", "last", "--format", format]).exits(0);
+        lines.iter().fold(export, |export, line| export.hides(line));
+    }
 }
 
 fn a_large_export_survives_a_slow_pipe(world: &mut World) {

@@ -52,6 +52,9 @@ pub enum Sessions {
         /// Do not ask
         #[arg(long, short)]
         yes: bool,
+        /// Drop it from the index even if its agent or a share cannot be reached
+        #[arg(long)]
+        force: bool,
     },
     /// Give a session a new title, which also becomes its name
     #[command(after_help = "Example:\n  agentproxy sessions rename last parser-fix")]
@@ -106,7 +109,13 @@ pub enum Sessions {
     },
     /// Undo every share of a session
     #[command(after_help = "Example:\n  agentproxy sessions unshare last")]
-    Unshare(SessionRef),
+    Unshare {
+        #[command(flatten)]
+        session: SessionRef,
+        /// Forget a share that cannot be undone from here
+        #[arg(long)]
+        force: bool,
+    },
 }
 
 #[derive(Args)]

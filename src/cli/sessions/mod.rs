@@ -27,7 +27,7 @@ pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
         Sessions::List(args) => listing::list(context, &args),
         Sessions::Show { session, transcript } => listing::show(context, &session, transcript).await,
         Sessions::Abort(session) => abort(context, &session).await,
-        Sessions::Delete { session, yes } => delete(context, &session, yes).await,
+        Sessions::Delete { session, yes, force } => delete(context, &session, yes, force).await,
         Sessions::Rename { session, title } => rename(context, &session, title).await,
         Sessions::Fork { session, name } => fork(context, &session, name).await,
         Sessions::Diff(session) => reading::diff(context, &session).await,
@@ -35,7 +35,7 @@ pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
         Sessions::Export(args) => transfer::export(context, &args).await,
         Sessions::Import { file, name } => transfer::import(context, &file, name).await,
         Sessions::Share { session, to } => sharing::share(context, &session, to).await,
-        Sessions::Unshare(session) => sharing::unshare(context, &session).await,
+        Sessions::Unshare { session, force } => sharing::unshare(context, &session, force).await,
     }
     .map(|()| 0)
 }
@@ -71,6 +71,7 @@ async fn abort_own_turn(context: &Context<'_>, config: &Config, session: &Sessio
 async fn abort(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
     let config = context.index_config()?;
     let session = context.session(&config, reference)?;
+    context.index(&config)?.hosts.require_no_chat(&session.id)?;
     let is_attached = session.server.is_some();
     let aborted = abort_own_turn(context, &config, &session).await?
         || (is_attached && Entered::new(context, reference)?.act(Action::Abort).await?);
@@ -83,7 +84,7 @@ async fn abort(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
     })
 }
 
-async fn delete(context: &Context<'_>, reference: &SessionRef, yes: bool) -> Result<()> {
+async fn delete(context: &Context<'_>, reference: &SessionRef, yes: bool, force: bool) -> Result<()> {
     let entered = Entered::new(context, reference)?;
     let Session { id, title, .. } = &entered.session;
     let question = format!("Delete {id} \"{title}\" for good?");
@@ -96,8 +97,14 @@ async fn delete(context: &Context<'_>, reference: &SessionRef, yes: bool) -> Res
         ));
     }
     abort_own_turn(context, &entered.config, &entered.session).await?;
-    sharing::withdraw(&entered).await?;
-    entered.act::<()>(Action::Delete).await?;
+    sharing::withdraw(&entered, force).await?;
+    match entered.act::<()>(Action::Delete).await {
+        Err(error) if force && error.code != Code::SessionBusy => {
+            context.warn(&error, "It is dropped from the index only.");
+            context.index(&entered.config)?.delete_session(id)?;
+        }
+        deleted => deleted?,
+    }
     context.ui.report(json!({ "sessionId": id }), || format!("Deleted {id}."))
 }
 

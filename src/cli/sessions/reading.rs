@@ -10,19 +10,21 @@ use crate::{
         format::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint},
         view::Markdown,
     },
-    model::{Entry, Patch, Result},
+    model::{Entry, Outcome, Patch, Result},
     service::sessions::Action,
 };
 
 pub async fn diff(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
-    let files: Vec<Patch> = Entered::new(context, reference)?.act(Action::Diff).await?;
+    let entered = Entered::new(context, reference)?;
+    let files: Vec<Patch> = entered.act(Action::Diff).await?;
     if context.ui.is_json() {
         return context.ui.report(json!({ "files": files }), String::new);
     }
     if files.is_empty() {
-        context.progress(
-            "No changes are recorded for this session. The agent records them only in a git repository.",
-        );
+        context.progress(match crate::config::files::git_root(&entered.session.workspace_path) {
+            Some(_) => "No changes are recorded for this session.",
+            None => "No changes are recorded: the agent records them only in a git repository.",
+        });
     }
     context.ui.print(&files.iter().map(|file| coloured(&file.patch)).collect::<String>())
 }
@@ -62,7 +64,11 @@ pub fn conversation(entries: &[Entry], verbose: bool) -> String {
             Entry::Reasoning { .. } => continue,
             Entry::Error { text } => format!("{} {text}\n", paint(BAD, "error:")),
             Entry::Tool(call) => {
-                let mark = if call.failed { paint(BAD, "✗") } else { paint(GOOD, "✓") };
+                let mark = match call.outcome {
+                    Outcome::Completed => paint(GOOD, "✓"),
+                    Outcome::Failed => paint(BAD, "✗"),
+                    Outcome::Unfinished => paint(DIM, "…"),
+                };
                 let below = match (call.subagent.is_empty(), verbose) {
                     (false, _) => conversation(&call.subagent, verbose),
                     (true, true) => call.output.to_string(),

@@ -79,7 +79,7 @@ pub async fn import(context: &Context<'_>, file: &Path, name: Option<String>) ->
         let said = match imported {
             true => format!("Imported \"{}\" as {}.", session.title, session.id),
             false => format!(
-                "The agent already has this session, in {}. Nothing was changed.",
+                "The agent already has this session, in {}, so it was left as it is.",
                 context.short_path(&session.workspace_path)
             ),
         };

@@ -56,17 +56,17 @@ pub fn describe(info: &Value) -> NativeSession {
     }
 }
 
-/// The root's id, if every session in `archive` has the shape of an export.
-pub fn root_id(archive: &Archive) -> Option<&str> {
+/// The root with its subagents' usage, if every session in `archive` has the shape of an export.
+pub fn root(archive: &Archive) -> Option<NativeSession> {
     let is_session = |session: &Value| {
         let id = session["info"]["id"].as_str().unwrap_or_default();
         id.starts_with("ses")
             && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
             && session["messages"].is_array()
     };
-    archive["info"]["id"]
-        .as_str()
-        .filter(|_| is_session(archive) && items(&archive[SUBAGENTS]).iter().all(is_session))
+    let (mut root, subagents) = (describe(&archive["info"]), items(&archive[SUBAGENTS]));
+    subagents.iter().for_each(|subagent| root.usage += describe(&subagent["info"]).usage);
+    (is_session(archive) && subagents.iter().all(is_session)).then_some(root)
 }
 
 /// Each session alone, root first, without what would let a file act on this machine.
@@ -129,7 +129,8 @@ struct Redactor<'a> {
 impl Redactor<'_> {
     fn text(&mut self, text: &mut String) {
         let clean = self.cleaner.clean(text);
-        if *clean != *text {
+        // Carriage returns alone are no reason to alter what a model will read again.
+        if *clean != *text && *clean != text.replace('\r', "") {
             self.found |= clean.matches(MASK).count() != text.matches(MASK).count();
             *text = clean.into();
         }

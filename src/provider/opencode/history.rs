@@ -103,7 +103,7 @@ impl History {
             .env_clear()
             .envs(env)
             .env("PWD", &self.workspace);
-        let printed = install::output(command, IMPORT_LIMIT).await;
+        let printed = install::output(command, std::process::Stdio::null(), IMPORT_LIMIT).await;
         printed.map(drop).map_err(|problem| {
             Error::new(Code::AgentFailed, format!("`opencode import` {problem}"), wire::SEE_LOG)
         })
@@ -175,7 +175,8 @@ impl provider::History for History {
     async fn fork(&self, id: &str) -> Result<NativeSession> {
         let forked =
             self.server.post("the fork", &self.path(id, "/fork"), &json!({})).bulky().optional().await?;
-        Ok(archive::describe(&payload(forked.ok_or_else(|| session_lost(id))?)))
+        // Read again, because OpenCode 1 replies before it has added up the copied turns.
+        self.find(&archive::describe(&payload(forked.ok_or_else(|| session_lost(id))?)).id).await
     }
 
     async fn patches(&self, archive: &Archive) -> Result<Vec<Patch<String>>> {

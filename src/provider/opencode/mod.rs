@@ -29,7 +29,9 @@ use semver::Version;
 use serde::Deserialize;
 
 use self::{http::Server, setup::Folders};
-use super::{Agent, Archive, Capability, Chat, Endpoint, Launch, Listen, Package, Provider, Survey};
+use super::{
+    Agent, Archive, Capability, Chat, Endpoint, Launch, Listen, NativeSession, Package, Provider, Survey,
+};
 use crate::{
     config::{Environment, Variables},
     model::{Code, Error, Result, Transcript},
@@ -177,8 +179,8 @@ impl Provider for OpenCode {
         args.into_iter().map(String::from).collect()
     }
 
-    fn archive_id(&self, archive: &Archive) -> Option<String> {
-        archive::root_id(archive).map(String::from)
+    fn describe(&self, archive: &Archive) -> Option<NativeSession> {
+        archive::root(archive)
     }
 
     fn redact(&self, archive: &mut Archive, cleaner: &Cleaner) -> bool {

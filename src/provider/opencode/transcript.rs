@@ -14,7 +14,7 @@ use super::{
     wire::Spend,
 };
 use crate::{
-    model::{Entry, ToolUse, Transcript, Usage},
+    model::{Entry, Outcome, ToolUse, Transcript, Usage},
     provider::Archive,
     text::{Clean, Cleaner},
 };
@@ -124,7 +124,11 @@ impl Reader<'_> {
             summary: self.cleaner.line(&tools::summary(input, &self.workspace), 200),
             input: self.cleaner.clean(&arguments(input)),
             output: self.cleaner.clean(&output.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")),
-            failed: state["status"] == "error" || metadata["exit"].as_i64().is_some_and(|exit| exit != 0),
+            outcome: match text(&state["status"]) {
+                "completed" if metadata["exit"].as_i64().is_none_or(|exit| exit == 0) => Outcome::Completed,
+                "completed" | "error" => Outcome::Failed,
+                _ => Outcome::Unfinished,
+            },
             patch,
             subagent,
         })

@@ -10,7 +10,8 @@ pub use transfer::{Format, Imported, import, read_export};
 use super::{access::Access, turn::TITLE_CHARS};
 use crate::{
     model::{Code, Error, FileChange, Patch, Result, Session, ShareTarget, Usage},
-    provider::{Archive, NativeSession},
+    provider::{Archive, History, NativeSession},
+    runtime::Target,
     store::Synced,
     text::Cleaner,
 };
@@ -18,7 +19,7 @@ use crate::{
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Action {
-    /// Fails if the agent no longer has the session.
+    /// Fails if the session cannot go on.
     Check,
     /// Stops a turn that another client of an attached server runs.
     Abort,
@@ -53,9 +54,15 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
     let Access { index, history, provider, target, .. } = access;
     let session = index.session(id)?;
     let native_id = &session.provider_session_id;
+    if session.server.as_deref() != target.server() {
+        history.find(native_id).await.map_err(|error| elsewhere(error, &session, target))?;
+    }
     let shown = async || Result::<_>::Ok(access.cleaner().await?.for_output(target.redact));
     Ok(match action {
-        Action::Check => history.find(native_id).await.map(|_| Value::Null)?,
+        Action::Check => {
+            history.find(native_id).await?;
+            json!(require_private(&**history, &session).await?)
+        }
         Action::Abort => json!(history.abort(native_id).await?),
         Action::Delete => {
             // Claimed, so that no turn can start in a session that is about to go.
@@ -81,6 +88,8 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
                 model: session.model,
                 agent: session.agent,
                 usage: Usage::default(),
+                inherited: native.usage,
+                updated_at: Timestamp::now(),
                 ..native
             };
             index.add_session(&fork)?;
@@ -92,6 +101,35 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
         Action::Share { to } => json!(share(access, &session, to).await?),
         Action::Unshare => json!(history.unshare(native_id).await?),
     })
+}
+
+/// A session that is missing from one server is not lost if it was last used on another.
+pub fn elsewhere(error: Error, session: &Session, target: &Target) -> Error {
+    if error.code != Code::SessionNotFound || session.server.as_deref() == target.server() {
+        return error;
+    }
+    let (place, next) = match &session.server {
+        Some(url) => (format!("the server at {url}"), "Set the provider's `runtime.baseUrl` to that server."),
+        None => ("a managed runtime".into(), "Use the managed mode."),
+    };
+    Error::new(
+        Code::SessionElsewhere,
+        format!("The session {} is not on this server: it was last used on {place}.", session.id),
+        next,
+    )
+}
+
+/// The provider's sharing service gets each new turn as it is.
+pub async fn require_private(history: &dyn History, session: &Session) -> Result<()> {
+    if !session.shared_to.contains(&ShareTarget::Provider) || !history.can_share().await? {
+        return Ok(());
+    }
+    let message = "The session is shared on the provider's service, which would get new turns unmasked.";
+    Err(Error::new(
+        Code::Usage,
+        message,
+        format!("Run `agentproxy sessions unshare {}` first, or fork it.", session.id),
+    ))
 }
 
 async fn patches(access: &Access<'_>, archive: &Archive, cleaner: &Cleaner) -> Result<Vec<Patch>> {

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{indexed, patches};
 use crate::{
     model::{Code, Error, Result, Session},
-    provider::{Archive, Program, Provider},
+    provider::{Archive, NativeSession, Program, Provider},
     render::{Document, html, markdown},
     runtime::Source,
     service::access::Access,
@@ -52,8 +52,8 @@ pub async fn export(access: &Access<'_>, session: &Session, format: Format, raw:
     }))
 }
 
-/// The archive in a file's text, with its session's native id.
-pub fn read_export(content: &str, provider: &dyn Provider) -> Result<(Archive, String)> {
+/// The archive in a file's text, with its session.
+pub fn read_export(content: &str, provider: &dyn Provider) -> Result<(Archive, NativeSession)> {
     let name = provider.name();
     let refuse = |problem: String| {
         Error::new(
@@ -92,10 +92,10 @@ pub fn read_export(content: &str, provider: &dyn Provider) -> Result<(Archive, S
             "Name that provider with --provider.",
         ));
     }
-    let id = provider
-        .archive_id(&archive)
+    let session = provider
+        .describe(&archive)
         .ok_or_else(|| refuse(format!("The file is JSON, but not the export of a {name} session.")))?;
-    Ok((archive, id))
+    Ok((archive, session))
 }
 
 #[derive(Serialize, Deserialize)]
@@ -107,7 +107,7 @@ pub struct Imported {
 
 pub async fn import(access: &Access<'_>, content: String, name: Option<String>) -> Result<Imported> {
     let Access { history, index, provider, target, .. } = access;
-    let (archive, native_id) = read_export(&content, *provider)?;
+    let (archive, NativeSession { id: native_id, usage, .. }) = read_export(&content, *provider)?;
     drop(content);
     let (header, cleaner) = (archive[HEADER].clone(), access.cleaner().await?);
     let find =
@@ -125,7 +125,21 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
         Error::new(Code::AgentFailed, "The agent did not take the session in.", "Export it again.")
     })?;
     let known = index.by_native_id(provider.id(), &native_id)?;
-    if let Some(session) = known.clone().filter(|_| !imported) {
+    if !imported && usage.exceeds(&native.usage) {
+        let message = format!(
+            "The agent has an older copy of {native_id}, without the file's latest turns. Nothing was changed."
+        );
+        return Err(Error::new(
+            Code::Usage,
+            message,
+            format!("To replace it, run `agentproxy sessions delete {native_id} --yes` and import again."),
+        ));
+    }
+    if let Some(mut session) = known.clone().filter(|_| !imported) {
+        if let Some(name) = name.filter(|_| session.host_id.is_none()) {
+            session.name = Some(cleaner.clean(&name));
+            index.add_session(&session)?;
+        }
         return Ok(Imported { session, imported });
     }
     let found = indexed(native, access, &cleaner);
@@ -142,7 +156,9 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
         .map(String::from);
     let session = Session {
         id: known.as_ref().map(|known| known.id.clone()).or(kept_id).unwrap_or(found.id),
-        name: name.map(|name| cleaner.clean(&name)).or(given("name")),
+        name: name
+            .map(|name| cleaner.clean(&name))
+            .or(given("name").filter(|name| Session::is_valid_name(name))),
         model: given("model").or(found.model),
         agent: given("agent").or(found.agent),
         shared_to: known.map(|known| known.shared_to).unwrap_or_default(),

@@ -15,10 +15,10 @@ use tokio::{sync::mpsc, time::sleep};
 pub use self::running::Running;
 use self::{report::Report, watchdog::Watchdog};
 use crate::{
-    model::{Code, Error, Event, Limits, Prompt, Result, Session, ShareTarget, Status, Stop, TurnResult},
+    model::{Code, Error, Event, Limits, Prompt, Result, Session, Status, Stop, TurnResult},
     provider::{Conversation, Open, Refusal, RequestKind, Signal, TurnLink},
     runtime::{Lease, Target},
-    service::Services,
+    service::{Services, sessions},
 };
 
 /// How long an agent gets to confirm that it has stopped a turn.
@@ -108,21 +108,13 @@ async fn attempt(
     let TurnRequest { target, session_id, prompt, model, agent, name, limits } = request;
     held.session = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
     let earlier = held.session.clone();
-    if let Some(session) = &earlier {
-        turns.enter(&session.id, stop);
-        if session.shared_to.contains(&ShareTarget::Provider) {
-            let message =
-                "The session is shared on the provider's service, which would get this turn unmasked.";
-            return Err(Error::new(
-                Code::Usage,
-                message,
-                format!("Run `agentproxy sessions unshare {}` first, or fork it.", session.id),
-            ));
-        }
-    }
+    earlier.iter().for_each(|session| turns.enter(&session.id, stop));
     let lease = &*held.lease.insert(stop.unless(pool.acquire(&target)).await?);
     report.runs_on(lease.reference());
 
+    if let Some(session) = &earlier {
+        stop.unless(sessions::require_private(&*lease.agent().history(&target.workspace), session)).await?;
+    }
     let wanted = choice::Wanted {
         model,
         agent,
@@ -142,7 +134,10 @@ async fn attempt(
         model: choice.model.as_deref(),
         agent: &choice.agent,
     };
-    let conversation = stop.unless(lease.closing().unless(lease.agent().open(open))).await?;
+    let conversation = stop.unless(lease.closing().unless(lease.agent().open(open))).await;
+    let conversation = conversation.map_err(|error| {
+        earlier.iter().fold(error, |error, session| sessions::elsewhere(error, session, &target))
+    })?;
 
     let before = match earlier {
         // Read again, since it can be renamed or shared while its runtime starts.

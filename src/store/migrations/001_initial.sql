@@ -37,6 +37,7 @@ CREATE TABLE sessions (
     cache_read_tokens   INTEGER NOT NULL DEFAULT 0,
     cache_write_tokens  INTEGER NOT NULL DEFAULT 0,
     cost_usd            REAL NOT NULL DEFAULT 0,
+    inherited           TEXT,       -- JSON; the usage of the turns that a fork copied
     error               TEXT,       -- JSON
     shared_to           TEXT NOT NULL,  -- JSON list of kinds, never a URL
     server              TEXT,       -- the attached server it was last used on
