@@ -199,13 +199,14 @@ fn index(agent: Agent) {
 fn exec(agent: Agent) {
     let mut world = World::new(agent);
     world.run(&["run", "--fresh", "hi"]).exits(0);
-    world.set("AGENTPROXY_OPENCODE_BINARY", "true");
+    let nothing = support::agents::which("true");
+    world.set("AGENTPROXY_OPENCODE_BINARY", &nothing.to_string_lossy());
     let ours = || succeed(&mut world.command(&["provider", "exec", "opencode"]));
     race(
         "Passing a command through",
         agent,
         (2, 31),
-        &[("true", &|| succeed(&mut world.program("true", &[]))), ("provider exec", &ours)],
+        &[("true", &|| succeed(&mut world.program(&nothing, &[]))), ("provider exec", &ours)],
     );
 }
 

@@ -53,6 +53,7 @@ pub struct Global {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Command {
     /// Send a prompt to the agent in a new session
     #[command(after_help = "\
@@ -184,6 +185,7 @@ pub struct DoctorArgs {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ConfigCommand {
     /// Print the resolved config, a section or one value; --verbose names each value's layer
     #[command(
@@ -222,6 +224,7 @@ pub enum ConfigCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum ProviderCommand {
     /// Run the agent's own command in the workspace, with the allowlisted environment
     #[command(after_help = "Example:\n  agentproxy provider exec opencode -- auth login")]
@@ -237,6 +240,7 @@ pub enum ProviderCommand {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Providers {
     /// List the providers with their version and last health. It starts none
     #[command(after_help = "Example:\n  agentproxy providers list")]
@@ -261,6 +265,7 @@ pub enum Providers {
 }
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Runtime {
     /// List the live runtimes
     #[command(after_help = "Example:\n  agentproxy runtime list --json")]

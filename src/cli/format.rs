@@ -4,7 +4,7 @@ use std::{fmt::Display, path::Path};
 
 use anstyle::{AnsiColor, Style};
 use comfy_table::{ContentArrangement, Table, presets};
-use jiff::{Timestamp, tz::TimeZone};
+use jiff::Timestamp;
 use serde::Serialize;
 use textwrap::core::display_width;
 
@@ -70,8 +70,8 @@ pub fn age(then: Timestamp) -> String {
     }
 }
 
-pub fn local_time(time: Timestamp) -> String {
-    time.to_zoned_datetime(TimeZone::system()).strftime("%F %T").to_string()
+pub fn time(time: Timestamp) -> String {
+    time.strftime("%F %T UTC").to_string()
 }
 
 pub fn plural(count: usize, noun: &str) -> String {
@@ -117,19 +117,22 @@ pub fn table(header: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> St
     let header =
         Some(header.iter().map(|title| paint(DIM, title)).collect::<Vec<_>>()).filter(|it| !it.is_empty());
     let rows: Vec<_> = header.into_iter().chain(rows).collect();
-    let columns = 0..rows.first().map_or(0, Vec::len);
-    let widths: Vec<_> =
-        columns.map(|at| rows.iter().map(|row| display_width(&row[at])).max().unwrap_or(0)).collect();
-    let limit = terminal_size(std::io::stdout()).map(|(columns, _)| columns);
-    let lines = rows.iter().map(|row| {
-        let cells = row
-            .iter()
-            .zip(&widths)
-            .map(|(cell, width)| cell.clone() + &" ".repeat(width + 2 - display_width(cell)));
-        let line = cells.collect::<String>();
-        limit.map_or_else(|| line.trim_end().into(), |limit| fit(line.trim_end(), limit))
-    });
-    lines.collect::<Vec<_>>().join("\n")
+    let used: Vec<Vec<_>> =
+        rows.iter().map(|row| row.iter().map(|cell| display_width(cell)).collect()).collect();
+    let widths: Vec<_> = (0..used.first().map_or(0, Vec::len))
+        .map(|at| used.iter().map(|row| row[at]).max().unwrap_or(0))
+        .collect();
+    let (limit, mut lines) = (terminal_size(std::io::stdout()), Vec::new());
+    for (row, used) in rows.iter().zip(used) {
+        let mut line = String::with_capacity(256);
+        for (at, cell) in row.iter().enumerate() {
+            line.push_str(cell);
+            line.extend(std::iter::repeat_n(' ', widths[at] + 2 - used[at]));
+        }
+        line.truncate(line.trim_end().len());
+        lines.push(if let Some((columns, _)) = limit { fit(&line, columns) } else { line });
+    }
+    lines.join("\n")
 }
 
 /// Labelled values, one a line and never cut.

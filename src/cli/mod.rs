@@ -81,6 +81,11 @@ fn internal(command: Internal) -> Result<u8> {
         Internal::Supervise { umask, program, args } => Ok(supervisor::run(umask, program, args)?),
         Internal::Host { index, id, log_level, private } => {
             logging::start(&log_level, &[]);
+            // A task that died alone would leave its client waiting. A dead host is noticed and cleaned up after.
+            std::panic::set_hook(Box::new(|panic| {
+                tracing::error!("the host failed at {:?}", panic.location());
+                std::process::exit(1);
+            }));
             block_on(async { server::run(server::Options { index, id, private }).await.map(|()| 0) })
         }
     }

@@ -74,16 +74,15 @@ pub fn resolve(
     upper.extend(Layer::variables(env)?);
     upper.push(Layer::flags(env, flags));
 
-    let start = workspace(&merge(lower.iter().chain(&upper)))?;
+    let mut figment = merge(lower.iter().chain(&upper));
+    let start = workspace(&figment)?;
     let (root, file) = project_file(&start);
     if let Some(mut project) = Layer::file(env, &file, Some(root))? {
         // "." is the default, and must not pull a run in a subfolder up to the root.
         project.values.retain(|&name, value| name != "workspacePath" || value.as_str() != root.to_str());
         require_trust(&project.risks(root, &merge(&lower)))?;
-        lower.push(project);
+        figment = merge(lower.iter().chain([&project]).chain(&upper));
     }
-
-    let figment = merge(lower.iter().chain(&upper));
     let workspace = workspace(&figment)?;
     let config: Config = figment.extract().map_err(|error| invalid("config", error, "Correct that key."))?;
     Ok(Resolved { config: Config { workspace_path: workspace, ..config }, figment })

@@ -10,6 +10,7 @@ use crate::{
 };
 
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum Sessions {
     /// List this workspace's sessions, newest first
     #[command(
@@ -135,7 +136,7 @@ pub struct ListArgs {
     /// Only with this text in the title or name
     #[arg(long, value_name = "TEXT")]
     pub title: Option<String>,
-    /// The most to list, 0 for all [default: 30 on a terminal, else 500]
+    /// The most to list, 0 for all [default: 30 on a terminal, else 250]
     #[arg(long, short = 'n', value_name = "COUNT")]
     pub limit: Option<u32>,
 }

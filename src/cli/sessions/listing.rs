@@ -31,7 +31,7 @@ struct Listing<'a> {
 
 pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
     let config = context.index_config()?;
-    let default = if std::io::stdout().is_terminal() && !context.ui.is_json() { 30 } else { 500 };
+    let default = if std::io::stdout().is_terminal() && !context.ui.is_json() { 30 } else { 250 };
     let limit = Some(args.limit.unwrap_or(default)).filter(|limit| *limit > 0);
     let workspace = (!args.all).then_some(config.workspace_path.as_path());
     let ago = |age| Timestamp::now().checked_sub(age).unwrap_or(Timestamp::MIN);
@@ -126,12 +126,11 @@ pub async fn show(context: &Context<'_>, reference: &SessionRef, with_transcript
             ("Agent", text(&session.agent)),
             ("Usage", format::usage(&session.usage)),
             ("Shared", session.shared_to.iter().map(format::name_of).collect::<Vec<_>>().join(", ")),
-            ("Created", format::local_time(session.created_at)),
-            ("Updated", format::local_time(session.updated_at)),
+            ("Created", format::time(session.created_at)),
+            ("Updated", format::time(session.updated_at)),
         ]);
-        let rows = events
-            .iter()
-            .map(|Timed { at, moment }| vec![paint(DIM, format::local_time(*at)), describe(moment)]);
+        let rows =
+            events.iter().map(|Timed { at, moment }| vec![paint(DIM, format::time(*at)), describe(moment)]);
         let parts = [details, format::table(&[], rows), conversation];
         parts
             .iter()
