@@ -10,6 +10,7 @@ use std::{
     time::{Duration, Instant},
 };
 
+use serde_json::json;
 use support::{
     Agent, Gate, Server, Step, World,
     model::wait,
@@ -129,17 +130,21 @@ fn resident(pid: &str) -> String {
 }
 
 fn cold(agent: Agent) {
-    let (mut world, peer) = (World::new(agent), World::new(agent));
-    world.set("CI", "true");
-    let standalone: &[_] = if agent == Agent::V2 { &["--standalone"] } else { &[] };
-    let theirs = || succeed(opencode(&peer, &["run", "--title", "hi", "hi"]).args(standalone));
-    let ours = || succeed(&mut world.command(&["run", "hi"]));
-    race(
-        "Cold run",
-        agent,
-        (2, 21),
-        &[(&[&["opencode run"], standalone].concat().join(" "), &theirs), ("agentproxy run, CI set", &ours)],
+    let (mut world, mut in_catalog, peer) = (World::new(agent), World::new(agent), World::new(agent));
+    [&mut world, &mut in_catalog].into_iter().for_each(|world| world.set("CI", "true"));
+    let provider = json!({ "lmstudio": in_catalog.provider_config(&in_catalog.model.url)["scripted"] });
+    in_catalog.configure_agent(
+        json!({ "provider": provider, "enabled_providers": ["lmstudio"], "model": "lmstudio/main" }),
     );
+    let standalone: &[_] = if agent == Agent::V2 { &["--standalone"] } else { &[] };
+    let contenders: &[Contender] = &[
+        (&[&["opencode run"], standalone].concat().join(" "), &|| {
+            succeed(opencode(&peer, &["run", "--title", "hi", "hi"]).args(standalone))
+        }),
+        ("agentproxy run, a model from the config", &|| succeed(&mut world.command(&["run", "hi"]))),
+        ("agentproxy run, a catalog provider", &|| succeed(&mut in_catalog.command(&["run", "hi"]))),
+    ];
+    race("Cold run, CI set", agent, (2, 15), contenders);
 }
 
 fn large(agent: Agent) {

@@ -65,7 +65,7 @@ pub async fn run(
         read = signals.unless(input::read(context, argument, &args, silence)) => read?,
         Some(()) = OptionFuture::from(timeout.map(tokio::time::sleep)) => return Err(timed_out(timeout.unwrap_or_default())),
     };
-    let request = TurnRequest {
+    let mut request = TurnRequest {
         target,
         session_id: session.map(|session| session.id),
         prompt,
@@ -77,6 +77,9 @@ pub async fn run(
 
     let mut host =
         signals.unless(context.host(&config, if args.fresh { Host::Private } else { Host::Usual })).await?;
+    if host.is_private() {
+        setup.for_one_turn(&mut request.target);
+    }
     let output_failed = Stop::default();
     let mut known = TurnResult::new(setup.provider.id());
     let view =

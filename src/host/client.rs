@@ -123,6 +123,10 @@ pub struct Client {
 }
 
 impl Client {
+    pub fn is_private(&self) -> bool {
+        self.private_host.is_some()
+    }
+
     pub async fn call<T: DeserializeOwned>(&mut self, call: Call) -> Result<T> {
         self.follow(call, drop, std::future::pending()).await
     }

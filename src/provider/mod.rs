@@ -106,6 +106,8 @@ pub struct Survey {
     pub path_variables: &'static [&'static str],
     pub secrets: Vec<String>,
     pub denies: Vec<Deny>,
+    /// The config alone describes every model that a turn could use.
+    pub is_self_contained: bool,
     /// A model, a key or a login is there.
     pub has_model_setup: bool,
     /// Changes with the user's config and logins.
@@ -136,6 +138,8 @@ pub struct Listen<'a> {
     pub hostname: &'a str,
     pub port: u16,
     pub password: &'a str,
+    /// A file holding `{}`, for a server that will run one turn and needs no model catalog for it.
+    pub empty_catalog: Option<&'a Path>,
 }
 
 pub struct Launch {

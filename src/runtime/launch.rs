@@ -4,6 +4,7 @@ use std::{net::TcpListener, path::Path, process::Stdio, sync::Arc, time::Duratio
 
 use futures_util::{StreamExt, stream};
 use semver::Version;
+use tempfile::{NamedTempFile, TempPath};
 use tokio::{
     io::AsyncRead,
     process::{Child, ChildStdin, Command},
@@ -30,6 +31,8 @@ pub struct Live {
     pub url: String,
     pub password: Option<String>,
     pub tree: Option<Tree>,
+    /// Removed once the agent has read it, so that an agent started by a tool does not.
+    pub empty_catalog: Option<Arc<TempPath>>,
 }
 
 #[derive(Clone, Default)]
@@ -61,13 +64,21 @@ pub struct Plan<'a> {
 pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
     let Plan { provider, managed, .. } = plan;
     let password = uuid::Uuid::new_v4().simple().to_string();
+    let empty_catalog = managed.skips_catalog.then(|| NamedTempFile::new_in(plan.directory)).transpose()?;
+    let empty_catalog = empty_catalog.map(|file| Arc::new(file.into_temp_path()));
+    empty_catalog.iter().try_for_each(|file| fs_err::write(&**file, "{}"))?;
     let mut may_retry = managed.port == 0;
     loop {
         let port = free_port(managed)?;
         let launch = provider.launch(
             plan.version,
             &plan.target.env,
-            Listen { hostname: &managed.hostname, port, password: &password },
+            Listen {
+                hostname: &managed.hostname,
+                port,
+                password: &password,
+                empty_catalog: empty_catalog.as_deref().map(AsRef::as_ref),
+            },
         );
         let _first_start = match &launch.creates {
             Some(file) => Some(files::lock(&managed.first_start_lock).await?).filter(|_| !file.exists()),
@@ -92,7 +103,7 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
                     _ => Error { code: Code::RuntimeStartFailed, ..error },
                 })?;
                 let tree = Tree { marker: plan.marker.into(), supervisor, agent: pid };
-                return Ok(Live { agent, url, password: Some(password), tree: Some(tree) });
+                return Ok(Live { agent, url, password: Some(password), tree: Some(tree), empty_catalog });
             }
             ending = process.ended() => ending,
         };

@@ -60,7 +60,7 @@ impl Pool {
         let agent = provider::find(&target.provider_id)?
             .connect(endpoint, last.as_ref().map(|live| live.agent.version()))
             .await?;
-        Ok(Live { agent, url: url.into(), password: None, tree: None })
+        Ok(Live { agent, url: url.into(), password: None, tree: None, empty_catalog: None })
     }
 
     fn usable(&self, identity: &str) -> Vec<Arc<Instance>> {

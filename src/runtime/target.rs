@@ -43,6 +43,8 @@ pub struct Managed {
     /// Zero for any free one.
     pub port: u16,
     pub umask: u32,
+    /// Only for a runtime that no other command can get.
+    pub skips_catalog: bool,
     pub user_digest: String,
     pub workspace_digest: String,
     /// Serialises the agent's very first start among all of the user's hosts.

@@ -62,6 +62,13 @@ impl<'a> Setup<'a> {
         }
     }
 
+    /// Spares a runtime that will run only this turn what the turn cannot need.
+    pub fn for_one_turn(&self, target: &mut Target) {
+        if let Source::Managed(managed) = &mut target.source {
+            managed.skips_catalog = self.survey.is_self_contained;
+        }
+    }
+
     pub fn has_model_setup(&self) -> bool {
         self.survey.has_model_setup
     }
@@ -141,6 +148,7 @@ impl<'a> Setup<'a> {
             hostname: runtime.hostname.clone(),
             port: runtime.port,
             umask: caller.umask,
+            skips_catalog: false,
             user_digest: self.survey.user_digest.clone(),
             workspace_digest: self.survey.workspace_digest.clone(),
             first_start_lock: caller.data_dir().join(format!("{id}-first-start.lock")),

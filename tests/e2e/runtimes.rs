@@ -199,3 +199,33 @@ fn a_runtime_that_does_not_start_says_why_and_leaves_nothing() {
     }
     assert!(!is_alive(world.pid_in("tool.pid")));
 }
+
+#[test]
+fn a_single_turn_skips_the_catalog_only_when_nothing_needs_it() {
+    let world = World::new(Agent::V1);
+    let skips = |flags: &[&str]| {
+        let seen = tool_output(
+            &world,
+            r#"[ -e "$OPENCODE_MODELS_PATH" ] || echo "path=$OPENCODE_MODELS_PATH""#,
+            flags,
+        );
+        assert!(seen.starts_with("path="), "a tool must not find the empty catalog: {seen}");
+        seen.starts_with("path=/")
+    };
+    assert!(skips(&["--fresh"]));
+    let lean = world.model.last_request();
+    assert!(!skips(&[]));
+    let full = world.model.last_request();
+    for field in ["model", "tools", "max_tokens", "temperature"] {
+        assert_eq!(lean[field], full[field]);
+    }
+    assert_eq!(world.json(&["run", "--fresh", "hi"])["usage"]["costUsd"], 0.0045);
+
+    world.configure_agent(json!({ "agent": { "general": { "model": "openai/any" } } }));
+    assert!(!skips(&["--fresh"]));
+    let in_catalog = json!({ "lmstudio": world.provider_config(&world.model.url)["scripted"] });
+    world.configure_agent(
+        json!({ "provider": in_catalog, "enabled_providers": ["lmstudio"], "model": "lmstudio/main" }),
+    );
+    assert!(!skips(&["--fresh"]));
+}

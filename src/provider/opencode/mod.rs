@@ -136,6 +136,9 @@ impl Provider for OpenCode {
         );
         if version.major >= 2 {
             args.push("--stdio".into());
+        } else if let Some(file) = listen.empty_catalog {
+            // Not on 2, where the model can pick any other model for a subagent.
+            env.insert("OPENCODE_MODELS_PATH".into(), file.display().to_string());
         }
         Launch { args, creates: Some(Folders::new(&env).database), env }
     }

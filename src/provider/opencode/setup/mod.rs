@@ -1,5 +1,6 @@
 //! Reads all the config that OpenCode would load for a workspace: for trust, variables, secrets and reuse.
 
+mod catalog;
 mod denies;
 mod document;
 mod folders;
@@ -35,7 +36,8 @@ pub fn survey(env: &Environment, workspace: &Path, model: Option<&str>) -> Resul
         reader.root = Some(dir).filter(|dir| !is_same_dir(dir, &env.home));
         reader.project(dir)?;
     }
-    let Found { risks, mut variables, secrets, digest, user, project, has_login, denies } = reader.found;
+    let Found { risks, mut variables, secrets, digest, user, project, has_login, has_code, denies } =
+        reader.found;
     let documents: Vec<_> = user.iter().chain(&project).collect();
     let providers = documents.iter().flat_map(|config| ["provider", "providers"].map(|key| &config[key]));
     let declared =
@@ -57,7 +59,12 @@ pub fn survey(env: &Environment, workspace: &Path, model: Option<&str>) -> Resul
         |config: &&Value| ["model", "provider", "providers"].iter().any(|key| !config[key].is_null());
     let has_model_setup =
         has_login || documents.iter().any(names_model) || allowlist::listed(VARIABLES).any(is_key);
+    // Plugins can use any model, and a login can bring config of its own.
+    let has_own_catalog = env.vars.keys().any(|name| name.starts_with("OPENCODE_MODELS_"));
+    let is_self_contained =
+        !has_code && !has_login && !has_own_catalog && catalog::is_unneeded(&documents, model);
     Ok(Survey {
+        is_self_contained,
         has_model_setup,
         denies,
         risks,

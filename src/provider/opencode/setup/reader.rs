@@ -33,6 +33,7 @@ pub struct Found {
     pub user: Vec<Value>,
     pub project: Vec<Value>,
     pub has_login: bool,
+    pub has_code: bool,
 }
 
 pub struct Reader<'a> {
@@ -239,6 +240,7 @@ impl Reader<'_> {
     fn code(&mut self, dir: &Path) -> Result<()> {
         for name in CODE_FOLDERS {
             let Some(first) = walk(&dir.join(name), usize::MAX)?.into_iter().next() else { continue };
+            self.found.has_code = true;
             let mut content = Digest::default();
             for file in walk(dir, 6)? {
                 if file.starts_with(dir.join(name)) || trust::is_script(&file) {
