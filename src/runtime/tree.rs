@@ -90,7 +90,10 @@ impl Tree {
             let strays =
                 strays.iter().filter_map(|pid| system.process(*pid)).filter(|stray| !spare(stray.environ()));
             let strays: Vec<_> = strays.collect();
-            if strays.is_empty() {
+            // A process that is exiting has lost its environment, and with it the marker.
+            let is_exiting =
+                |pid: &Pid| system.process(*pid).is_some_and(|it| it.status() != ProcessStatus::Zombie);
+            if strays.is_empty() && !ended.iter().any(is_exiting) {
                 break;
             }
             for stray in strays {

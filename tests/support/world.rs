@@ -30,8 +30,9 @@ pub struct World {
     _folder: TempDir,
 }
 
+/// Without 4 or 5, since OpenCode 1 retries an error whose message holds a number like 429 or 503.
 pub fn random_text() -> String {
-    uuid::Uuid::new_v4().simple().to_string()
+    uuid::Uuid::new_v4().simple().to_string().replace('4', "g").replace('5', "h")
 }
 
 pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
