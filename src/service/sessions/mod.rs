@@ -67,7 +67,11 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
         Action::Delete => {
             // Claimed, so that no turn can start in a session that is about to go.
             index.claim_session(id, access.host_id)?;
-            let deleted = async { history.abort(native_id).await.and(history.delete(native_id).await) }.await;
+            let deleted = async {
+                history.abort(native_id).await?;
+                history.delete(native_id).await
+            };
+            let deleted = deleted.await;
             json!(
                 deleted
                     .and_then(|()| index.delete_session(id))
