@@ -53,10 +53,7 @@ fn get(context: &Context, wanted: Option<&str>) -> Result<()> {
         Some((key.name, if key.kind == Kind::Secret { MASK.into() } else { value }, source))
     });
     let settings: Vec<_> = settings.collect();
-    let mut nested = json!({});
-    for (name, value, _) in &settings {
-        *name.split('.').fold(&mut nested, |section, part| &mut section[part]) = value.clone();
-    }
+    let nested = keys::nested(settings.iter().map(|(name, value, _)| (*name, value)));
     let mut fields = match wanted {
         Some(name) => {
             json!({ "key": name, "value": name.split('.').fold(&nested, |section, part| &section[part]) })

@@ -125,3 +125,9 @@ pub fn is_program(path: &Path) -> bool {
 pub fn git_root(dir: &Path) -> Option<&Path> {
     dir.ancestors().find(|dir| dir.join(".git").exists())
 }
+
+/// `dir` and the folders above it in the same repository, nearest first.
+pub fn up_to_git_root(dir: &Path) -> impl Iterator<Item = &Path> + Clone {
+    let top = git_root(dir).unwrap_or(dir);
+    dir.ancestors().take_while(move |dir| dir.starts_with(top))
+}

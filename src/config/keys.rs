@@ -147,6 +147,15 @@ pub fn find(name: &str) -> Option<&'static Key> {
     KEYS.iter().find(|key| key.name == name)
 }
 
+/// Dotted names and their values as the object that a file would hold.
+pub fn nested<'a>(settings: impl IntoIterator<Item = (&'a str, &'a Value)>) -> Value {
+    let mut root = Value::Object(Default::default());
+    for (name, value) in settings {
+        *name.split('.').fold(&mut root, |section, part| &mut section[part]) = value.clone();
+    }
+    root
+}
+
 /// Whether `name` holds keys, as `providers.opencode` does.
 pub fn is_section(name: &str) -> bool {
     KEYS.iter().any(|key| key.name.strip_prefix(name).is_some_and(|rest| rest.starts_with('.')))

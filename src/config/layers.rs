@@ -46,9 +46,8 @@ impl Resolved {
 
 /// The project's file for `workspace`: the nearest in its repository, or where a new one belongs.
 pub fn project_file(workspace: &Path) -> (&Path, PathBuf) {
-    let top = files::git_root(workspace).unwrap_or(workspace);
-    let mut dirs = workspace.ancestors().take_while(|dir| dir.starts_with(top));
-    let root = dirs.find(|dir| dir.join(PROJECT_FILE).exists()).unwrap_or(top);
+    let dirs = files::up_to_git_root(workspace);
+    let root = dirs.clone().find(|dir| dir.join(PROJECT_FILE).exists()).or(dirs.last()).unwrap_or(workspace);
     (root, root.join(PROJECT_FILE))
 }
 
@@ -231,10 +230,7 @@ impl Provider for &Layer {
     }
 
     fn data(&self) -> figment::Result<FigmentMap<Profile, Dict>> {
-        let mut nested = Value::Object(Map::new());
-        for (name, value) in &self.values {
-            *name.split('.').fold(&mut nested, |section, part| &mut section[part]) = value.clone();
-        }
+        let nested = keys::nested(self.values.iter().map(|(name, value)| (*name, value)));
         Serialized::defaults(nested).data()
     }
 }

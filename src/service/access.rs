@@ -35,8 +35,10 @@ impl<'a> Access<'a> {
 
     /// Masks the secrets that only the runtime knows as well.
     pub async fn cleaner(&self) -> Result<Cleaner> {
-        Ok(Cleaner::new(
-            self.target.secrets.iter().chain(&self.catalog().await?.secrets).chain(self.lease.password()),
-        ))
+        Ok(self.cleaner_for(&*self.catalog().await?))
+    }
+
+    pub fn cleaner_for(&self, catalog: &Catalog) -> Cleaner {
+        Cleaner::new(self.target.secrets.iter().chain(&catalog.secrets).chain(self.lease.password()))
     }
 }

@@ -54,13 +54,9 @@ pub struct Mcp {
 pub async fn inspect(access: &Access<'_>) -> Result<Inspection> {
     let (agent, workspace) = (access.lease.agent(), &access.target.workspace);
     let catalog = access.lease.load_catalog().await?;
-    let (cleaner, events, mcp, can_share) = tokio::join!(
-        access.cleaner(),
-        agent.check_events(workspace),
-        agent.mcp_servers(workspace),
-        access.history.can_share()
-    );
-    let cleaner = cleaner?;
+    let (events, mcp, can_share) =
+        tokio::join!(agent.check_events(workspace), agent.mcp_servers(workspace), access.history.can_share());
+    let cleaner = access.cleaner_for(&catalog);
     let line = |text: &str| cleaner.line(text, 300);
     let default_model =
         choice::from_catalog(&catalog, &Wanted { denies: &access.target.denies, ..Wanted::default() }).map(

@@ -112,7 +112,8 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
     let (header, cleaner) = (archive[HEADER].clone(), access.cleaner().await?);
     let find =
         async || Result::<_>::Ok(history.list().await?.into_iter().find(|native| native.id == native_id));
-    let imported = find().await?.is_none();
+    let mut native = find().await?;
+    let imported = native.is_none();
     if imported {
         let program = if let Source::Managed(managed) = &target.source {
             Some(Program { binary: &managed.binary, env: &target.env })
@@ -120,8 +121,9 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
             None
         };
         history.import(archive, program).await?;
+        native = find().await?;
     }
-    let native = find().await?.ok_or_else(|| {
+    let native = native.ok_or_else(|| {
         Error::new(Code::AgentFailed, "The agent did not take the session in.", "Export it again.")
     })?;
     let known = index.by_native_id(provider.id(), &native_id)?;

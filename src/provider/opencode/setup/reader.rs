@@ -155,8 +155,7 @@ impl Reader<'_> {
 
     /// The files that an `instructions` pattern names, from each folder that OpenCode could start at.
     fn matches(&self, pattern: &str, config_dir: &Path) -> Vec<PathBuf> {
-        let top = files::git_root(self.workspace).unwrap_or(self.workspace);
-        let bases = self.workspace.ancestors().take_while(|dir| dir.starts_with(top)).chain([config_dir]);
+        let bases = files::up_to_git_root(self.workspace).chain([config_dir]);
         let bases: std::collections::BTreeSet<_> =
             bases.map(|base| PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()))).collect();
         let patterns = bases.iter().map(|base| self.env.absolute(pattern, base));

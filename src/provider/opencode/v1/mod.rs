@@ -76,7 +76,7 @@ pub async fn catalog(server: &Server, workspace: &Path) -> Result<Catalog> {
             catalog.fallback_model = catalog.fallback_model.or(default);
         }
     }
-    for agent in agents.as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
+    for agent in items(&agents).iter().filter(|agent| agent["hidden"] != true) {
         catalog.agents.push(AgentInfo {
             name: agent["name"].as_str().unwrap_or_default().into(),
             model: model_name(&agent["model"]),

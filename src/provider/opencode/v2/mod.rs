@@ -62,7 +62,7 @@ pub async fn catalog(server: &Server) -> Result<Catalog> {
     if catalog.configured_model.is_none() {
         catalog.fallback_model = model_name(&get("/api/model/default").await?["data"]);
     }
-    for agent in agents["data"].as_array().into_iter().flatten().filter(|agent| agent["hidden"] != true) {
+    for agent in items(&agents["data"]).iter().filter(|agent| agent["hidden"] != true) {
         let denies = items(&agent["permissions"]).iter().filter(|rule| rule["effect"] == "deny");
         catalog.agents.push(AgentInfo {
             name: agent["id"].as_str().unwrap_or_default().into(),
