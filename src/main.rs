@@ -14,6 +14,8 @@ mod store;
 
 mod provider;
 
+mod policy;
+
 mod config;
 
 mod model;

@@ -13,7 +13,7 @@ use std::{
 use serde_json::json;
 use support::{
     Agent, Gate, Server, Step, World,
-    model::wait,
+    model::{say, shell, wait},
     world::{BASE_URL, write},
 };
 
@@ -25,6 +25,8 @@ fn main() {
         ("warm", warm),
         ("cold", cold),
         ("large", large),
+        ("guard", guard),
+        ("outputs", outputs),
         ("index", index),
         ("exec", exec),
         ("export", export),
@@ -170,6 +172,49 @@ fn large(agent: Agent) {
         (1, 5),
         &[("bare HTTP", &|| bare.server.turn(&for_bare)), ("agentproxy run --stream", &ours)],
     );
+}
+
+/// The difference between the two, over the number of calls, is what the guard adds to each.
+fn guard(agent: Agent) {
+    const CALLS: usize = 20;
+    let (guarded, mut unguarded) = (World::new(agent), World::new(agent));
+    unguarded.set("AGENTPROXY_GUARD", "off");
+    let run = |world: &World| {
+        let steps = (0..CALLS).map(|at| shell(&format!("cd . && echo {at} | (read -r n; : \"$n\") 2>&1")));
+        succeed(&mut world.command(&["run", &world.model.script(steps.chain([say("ok")]))]))
+    };
+    let title = format!("A turn of {CALLS} shell calls");
+    race(&title, agent, (3, 15), &[("guard off", &|| run(&unguarded)), ("guard on", &|| run(&guarded))]);
+    if agent == Agent::V1 {
+        let check = |command: &str| succeed(&mut guarded.command(&["policy", "check", "--", command]));
+        let [short, long] = [300, 3000].map(|count| "mkdir -p out/a && rm -rf out/b; ".repeat(count));
+        let contenders: &[Contender] = &[
+            ("config get", &|| succeed(&mut guarded.command(&["config", "get"]))),
+            ("policy check, one command", &|| check("git status")),
+            ("policy check, 10 KB", &|| check(&short)),
+            ("policy check, 100 KB", &|| check(&long)),
+        ];
+        race("Judging a command", agent, (2, 21), contenders);
+    }
+}
+
+fn outputs(agent: Agent) {
+    for files in [10, 20_000] {
+        let world = World::new(agent);
+        (0..files)
+            .for_each(|at| write(world.workspace.join(format!("{}/{at}.txt", at % 100)), format!("{at}\n")));
+        world.commit(&world.workspace);
+        write(world.root.join("schema.json"), r#"{ "type": "object", "required": ["a"] }"#);
+        let prompt = world.model.script([say(r#"{ "a": 1 }"#)]);
+        let run = |flags: &[&str]| succeed(world.command(&["run", &prompt]).args(flags));
+        let contenders: &[Contender] = &[
+            ("run", &|| run(&[])),
+            ("run --schema", &|| run(&["--schema", "../schema.json"])),
+            ("run --patch", &|| run(&["--patch", "../out.patch"])),
+            ("run --worktree", &|| run(&["--worktree"])),
+        ];
+        race(&format!("A warm run in a repository of {files} files"), agent, (2, 7), contenders);
+    }
 }
 
 fn index(agent: Agent) {

@@ -1,11 +1,11 @@
 //! The command line. Parsing does no I/O.
 
-use std::{ffi::OsString, path::PathBuf, time::Duration};
+use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::sessions::args::Sessions;
-use crate::{config::keys::parse_duration, host, runtime::supervisor};
+use super::{policy::PolicyCommand, sessions::args::Sessions, turn::args::TurnArgs};
+use crate::{host, runtime::supervisor};
 
 /// Run coding agents unattended: true exit codes, no hangs, no leaked secrets
 #[derive(Parser)]
@@ -60,6 +60,7 @@ pub enum Command {
 Examples:
   agentproxy run \"Add a test for the parser\"
   agentproxy run --agent plan --timeout 10m \"How would you split this module?\"
+  agentproxy run --worktree --patch fix.patch --max-cost 2 \"Fix the failing test\"
   cargo test 2>&1 | agentproxy run --stdin \"Why does this fail?\"")]
     Run {
         /// The prompt. Without it stdin is the prompt; with it, stdin is appended
@@ -91,6 +92,9 @@ Examples:
     /// Manage the agents' servers that are kept warm
     #[command(subcommand, after_help = "Example:\n  agentproxy runtime list")]
     Runtime(Runtime),
+    /// See what the command guard does, and has done
+    #[command(subcommand, after_help = "Example:\n  agentproxy policy check -- git push --force")]
+    Policy(PolicyCommand),
     /// Read and change settings
     #[command(subcommand, after_help = "Example:\n  agentproxy config get")]
     Config(ConfigCommand),
@@ -122,39 +126,6 @@ pub enum Internal {
     },
     #[command(name = supervisor::COMMAND)]
     Supervise { umask: u32, program: OsString, args: Vec<OsString> },
-}
-
-#[derive(Args)]
-pub struct TurnArgs {
-    /// The model, as provider/model or provider/model#variant
-    #[arg(long, short, value_parser = not_empty)]
-    pub model: Option<String>,
-    /// One of the agent's own profiles, such as build or plan
-    #[arg(long, value_parser = not_empty)]
-    pub agent: Option<String>,
-    /// A name to find the session by
-    #[arg(long, value_parser = session_name)]
-    pub name: Option<String>,
-    /// Attach a text, image or PDF file (repeatable)
-    #[arg(long, short, value_name = "PATH")]
-    pub file: Vec<PathBuf>,
-    #[command(flatten)]
-    pub launch: LaunchArgs,
-    /// Use a new runtime, and stop it afterwards
-    #[arg(long)]
-    pub fresh: bool,
-    /// Print one JSON event a line, ending with the result
-    #[arg(long)]
-    pub stream: bool,
-    /// Stop the turn after this long, such as 90s or 10m
-    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
-    pub timeout: Option<Duration>,
-    /// Wait for stdin however long it takes
-    #[arg(long, conflicts_with = "no_stdin")]
-    pub stdin: bool,
-    /// Never read stdin
-    #[arg(long)]
-    pub no_stdin: bool,
 }
 
 #[derive(Args, Default)]
@@ -285,7 +256,7 @@ pub enum Runtime {
     },
 }
 
-fn not_empty(text: &str) -> Result<String, &'static str> {
+pub fn not_empty(text: &str) -> Result<String, &'static str> {
     if text.trim().is_empty() { Err("it is empty") } else { Ok(text.into()) }
 }
 

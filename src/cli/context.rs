@@ -122,17 +122,16 @@ impl<'a> Context<'a> {
             workspace: Some(workspace.clone()),
             ..self.flags()
         };
-        Ok((session, Config { storage: here.storage, ..self.config_with(&flags)? }))
+        let mut config = Config { storage: here.storage, ..self.config_with(&flags)? };
+        if let Some(worktree) = session.worktree.as_ref().filter(|worktree| worktree.workspace.is_dir()) {
+            config.workspace_path = worktree.workspace.clone();
+        }
+        Ok((session, config))
     }
 
     /// The provider with its config read and trusted.
-    pub fn setup<'c>(
-        &self,
-        config: &'c Config,
-        launch: &LaunchArgs,
-        model: Option<&str>,
-    ) -> Result<Setup<'c>> {
-        let setup = Setup::read(config, &self.env, self.given_variables(launch)?, model)?;
+    pub fn setup<'c>(&self, config: &'c Config, launch: &LaunchArgs, models: &[&str]) -> Result<Setup<'c>> {
+        let setup = Setup::read(config, &self.env, self.given_variables(launch)?, models)?;
         self.require_trust(setup.risks())?;
         Ok(setup)
     }
@@ -173,7 +172,7 @@ impl<'a> Context<'a> {
     /// Has a host do `task` with the config's agent.
     pub async fn perform<T: DeserializeOwned>(&self, config: &Config, task: Task) -> Result<T> {
         let launch = LaunchArgs::default();
-        let target = self.target(&self.setup(config, &launch, None)?, &launch).await?;
+        let target = self.target(&self.setup(config, &launch, &[])?, &launch).await?;
         let mut host = self.host(config, Host::Usual).await?;
         let done = host.call(Call::Task { target: target.into(), task }).await;
         host.close().await;

@@ -38,7 +38,7 @@ pub async fn run(context: &Context<'_>, args: &DoctorArgs) -> Result<u8> {
     let setup = config
         .as_ref()
         .map_err(Clone::clone)
-        .and_then(|config| Setup::read(config, &context.env, Variables::new(), None));
+        .and_then(|config| Setup::read(config, &context.env, Variables::new(), &[]));
     let is_read = setup.is_ok();
     let setup = setup.and_then(|setup| require_trust(setup.risks()).map(|()| setup));
 

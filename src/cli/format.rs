@@ -9,7 +9,7 @@ use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::{
-    model::{Change, FileChange, Status, Usage, dollars},
+    model::{Change, FileChange, Status, Usage, Worktree, dollars},
     text::sanitise,
 };
 
@@ -86,6 +86,11 @@ pub fn resume_hint(session: &str) -> String {
     )
 }
 
+pub fn worktree(worktree: &Worktree) -> String {
+    let state = if worktree.path.exists() { "" } else { ", removed" };
+    format!("{} {}", path(&worktree.path), paint(DIM, format!("(branch {}{state})", worktree.branch)))
+}
+
 pub fn file(file: &FileChange) -> String {
     let mark = match file.change {
         Change::Added => paint(GOOD, "A"),
@@ -154,4 +159,21 @@ pub fn grid(mut rows: Vec<Vec<String>>, width: usize) -> String {
         table.set_header(rows.remove(0)).add_rows(rows);
     }
     table.to_string()
+}
+
+/// A unified diff in colour.
+pub fn patch(patch: &str) -> String {
+    let mut in_hunk = false;
+    let lines = patch.lines().map(|line| {
+        in_hunk |= line.starts_with("@@");
+        let style = match line.as_bytes().first() {
+            _ if !in_hunk => BOLD,
+            Some(b'@') => ACCENT,
+            Some(b'+') => GOOD,
+            Some(b'-') => BAD,
+            _ => Default::default(),
+        };
+        paint(style, line) + "\n"
+    });
+    lines.collect()
 }

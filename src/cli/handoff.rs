@@ -28,7 +28,7 @@ pub async fn exec(
     args: &[OsString],
 ) -> Result<()> {
     let config = context.config_with(&Flags { provider: Some(provider), ..context.flags() })?;
-    let setup = context.setup(&config, launch, None)?;
+    let setup = context.setup(&config, launch, &[])?;
     context.install_if_asked(&setup, launch).await?;
     Err(replace_process(&setup.binary(&context.env).await?, args, environment(&setup), &config))
 }
@@ -44,7 +44,8 @@ pub async fn chat(context: &Context<'_>, session: Option<String>, launch: &Launc
     let entered = session.map(|reference| Entered::new(context, &SessionRef { reference })).transpose()?;
     let config = entered.as_ref().map_or_else(|| context.config(), |entered| Ok(entered.config.clone()))?;
     let session = entered.as_ref().map(|entered| &entered.session);
-    let setup = context.setup(&config, launch, session.and_then(|session| session.model.as_deref()))?;
+    let setup =
+        context.setup(&config, launch, session.and_then(|session| session.model.as_deref()).as_slice())?;
     setup.require(Capability::Chat, "a terminal interface")?;
     let target = context.target(&setup, launch).await?;
     if let Some(entered) = &entered {

@@ -9,7 +9,7 @@ use std::{
 use base64::{Engine, engine::general_purpose::STANDARD};
 use tokio::{sync::mpsc, time::timeout};
 
-use super::{args::TurnArgs, context::Context};
+use super::{context::Context, turn::args::TurnArgs};
 use crate::model::{Attachment, Code, Error, MAX_PROMPT_BYTES, Prompt, Result};
 
 const SILENT_PIPE: Duration = Duration::from_secs(3);

@@ -5,9 +5,11 @@ mod config;
 mod context;
 mod doctor;
 mod format;
+mod github;
 mod handoff;
 mod input;
 mod logging;
+mod policy;
 mod providers;
 mod runtimes;
 mod sessions;
@@ -34,7 +36,10 @@ use crate::{
 };
 
 pub fn main() -> ExitCode {
-    let ui = Ui::new(Format::from_arguments(std::env::args_os()));
+    let ui = Ui::new(
+        Format::from_arguments(std::env::args_os()),
+        std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true"),
+    );
     let is_internal =
         std::env::args_os().nth(1).is_some_and(|name| name == server::COMMAND || name == supervisor::COMMAND);
     let outcome = match is_internal {
@@ -116,6 +121,7 @@ async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
         Command::Runtime(Runtime::List) => runtimes::list(context),
         Command::Runtime(Runtime::Start(launch)) => runtimes::start(context, &launch).await,
         Command::Runtime(Runtime::Stop { id, .. }) => runtimes::stop(context, id.as_deref()).await,
+        Command::Policy(command) => policy::run(context, command),
         Command::Config(command) => config::run(context, command),
         Command::Trust { revoke } => trust::run(context, revoke),
         Command::Completions { shell } => {

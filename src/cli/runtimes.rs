@@ -37,7 +37,7 @@ pub fn list(context: &Context) -> Result<()> {
 
 pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
     let config = context.config()?;
-    let target = context.target(&context.setup(&config, launch, None)?, launch).await?;
+    let target = context.target(&context.setup(&config, launch, &[])?, launch).await?;
     let runtime: RuntimeRecord = context
         .host(&config, Host::Shared)
         .await?

@@ -26,7 +26,7 @@ pub fn run(context: &Context, revoke: bool) -> Result<()> {
         risks.extend_from_slice(found);
         Ok(())
     })?;
-    risks.extend_from_slice(Setup::read(&resolved.config, &context.env, Variables::new(), None)?.risks());
+    risks.extend_from_slice(Setup::read(&resolved.config, &context.env, Variables::new(), &[])?.risks());
     store.remember(&risks)?;
     context.ui.report(json!({ "trusted": risks }), || {
         let lines: String =

@@ -1,6 +1,7 @@
 //! The only place that writes to the terminal.
 
 use std::{
+    borrow::Cow,
     ffi::OsString,
     fmt::Display,
     io::{self, IsTerminal, Write},
@@ -11,7 +12,10 @@ use anstream::{AutoStream, ColorChoice};
 use serde::Serialize;
 use serde_json::json;
 
-use super::format::{BAD, DIM, paint};
+use super::{
+    format::{BAD, DIM, paint},
+    github,
+};
 use crate::{
     model::{Code, Error, Failure, Result},
     text::Cleaner,
@@ -40,12 +44,14 @@ impl Format {
 #[derive(Clone)]
 pub struct Ui {
     pub format: Format,
+    /// A runner reads both streams for commands.
+    pub is_on_github: bool,
     secrets: Arc<Mutex<Vec<String>>>,
 }
 
 impl Ui {
-    pub fn new(format: Format) -> Self {
-        Self { format, secrets: Arc::default() }
+    pub fn new(format: Format, is_on_github: bool) -> Self {
+        Self { format, is_on_github, secrets: Arc::default() }
     }
 
     pub fn is_json(&self) -> bool {
@@ -65,8 +71,18 @@ impl Ui {
         !self.is_json() && io::stdin().is_terminal() && io::stderr().is_terminal()
     }
 
-    /// Writes to stdout as it is.
+    fn defused<'t>(&self, text: &'t str) -> Cow<'t, str> {
+        if self.is_on_github { github::defuse(text).into() } else { text.into() }
+    }
+
+    /// Writes JSON text to stdout.
+    pub fn write_json(&self, json: &str) -> Result<()> {
+        if self.is_on_github { self.write(&github::defuse_json(json)) } else { self.write(json) }
+    }
+
+    /// Writes text to stdout, without styling it.
     pub fn write(&self, text: &str) -> Result<()> {
+        let text = self.defused(text);
         let mut stdout = io::stdout().lock();
         stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()).map_err(|error| match error.kind() {
             io::ErrorKind::BrokenPipe => Error::new(Code::ClientGone, "", ""),
@@ -89,11 +105,16 @@ impl Ui {
 
     /// Writes a styled line to stderr.
     pub fn note(&self, styled: impl Display) {
-        let _ = io::stderr().write_all(self.for_stderr(&format!("{styled}\n")).as_bytes());
+        self.ask(&format!("{styled}\n"));
+    }
+
+    /// Writes styled text to stderr, and leaves the cursor after it.
+    pub fn ask(&self, styled: &str) {
+        let _ = io::stderr().write_all(self.defused(&self.for_stderr(styled)).as_bytes());
     }
 
     pub fn json(&self, value: &impl Serialize) -> Result<()> {
-        self.write(&(serde_json::to_string(value).map_err(io::Error::other)? + "\n"))
+        self.write_json(&(serde_json::to_string(value).map_err(io::Error::other)? + "\n"))
     }
 
     /// A command's one JSON object. Under `--stream` it is the last line.

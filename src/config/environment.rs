@@ -68,6 +68,26 @@ impl Environment {
         self.data_home().join("agentproxy")
     }
 
+    pub fn worktrees_dir(&self) -> PathBuf {
+        self.data_dir().join("worktrees")
+    }
+
+    /// Names the checkout that one of our worktrees was made from.
+    pub fn origin_file(worktree: &Path) -> PathBuf {
+        worktree.with_added_extension("origin")
+    }
+
+    /// For a path in one of our worktrees, the same path in its checkout, whose trust it shares.
+    pub fn in_checkout(&self, path: &Path) -> PathBuf {
+        let mapped = || {
+            let worktrees = self.worktrees_dir().canonicalize().ok()?;
+            let worktree = path.ancestors().find(|dir| dir.parent() == Some(&worktrees))?;
+            let origin = std::fs::read_to_string(Self::origin_file(worktree)).ok()?;
+            Some(Path::new(&origin).join(path.strip_prefix(worktree).ok()?).components().collect())
+        };
+        mapped().unwrap_or(path.into())
+    }
+
     pub fn global_config(&self) -> PathBuf {
         self.config_home().join("agentproxy/config.json")
     }

@@ -16,11 +16,16 @@ pub enum Kind {
     Program,
     Flag,
     Count,
+    /// Above zero.
+    Steps,
+    Dollars,
     Port,
     Duration,
     Loopback,
     Url,
     Patterns,
+    /// Command patterns. Each layer adds to those below it.
+    Rules,
     OneOf(&'static [&'static str]),
 }
 
@@ -30,9 +35,11 @@ pub enum Untrusted {
     Always,
     /// Only to this value.
     To(bool),
+    /// Only to this word.
+    ToWord(&'static str),
     /// Only to less.
     Less,
-    /// Only to a shorter time; zero means no limit.
+    /// Only to a lower limit; zero or no value means none.
     Shorter,
     /// Never, because it could do this.
     Never(&'static str),
@@ -130,6 +137,30 @@ pub const KEYS: &[Key] = &[
     key("turn.silenceLimit", Kind::Duration, "10m", Untrusted::Shorter)
         .or_variable("AGENTPROXY_SILENCE_LIMIT")
         .help("How long the model may send nothing; 0 for no limit"),
+    key("turn.maxCost", Kind::Dollars, "", Untrusted::Shorter)
+        .or_variable("AGENTPROXY_MAX_COST")
+        .help("The default for --max-cost, in US dollars"),
+    key("turn.maxSteps", Kind::Steps, "", Untrusted::Shorter)
+        .or_variable("AGENTPROXY_MAX_STEPS")
+        .help("The default for --max-steps"),
+    key("turn.fallbackModel", Kind::Text, "", REDIRECTS)
+        .or_variable("AGENTPROXY_FALLBACK_MODEL")
+        .help("The default for --fallback-model"),
+    key("turn.schemaRepairs", Kind::Count, "2", Untrusted::Less)
+        .help("How often the model may correct an answer that does not fit --schema"),
+    key("approvals.onAsk", Kind::OneOf(&["prompt", "deny", "allow"]), "", Untrusted::ToWord("deny"))
+        .or_variable("AGENTPROXY_ON_ASK")
+        .help("The default for --on-ask"),
+    key("approvals.timeout", Kind::Duration, "10m", Untrusted::Shorter)
+        .or_variable("AGENTPROXY_APPROVAL_TIMEOUT")
+        .help("How long a prompt waits before it denies; 0 for no limit"),
+    key("policy.guard", Kind::Flag, "true", Untrusted::To(true))
+        .or_variable("AGENTPROXY_GUARD")
+        .help("Whether shell commands are judged before they run"),
+    key("policy.allow", Kind::Rules, "[]", Untrusted::Never("loosen the command guard"))
+        .help("Commands that the built-in rules let pass"),
+    key("policy.ask", Kind::Rules, "[]", Untrusted::Always).help("Commands that need a person's approval"),
+    key("policy.deny", Kind::Rules, "[]", Untrusted::Always).help("Commands that are always refused"),
     key("env.pass", Kind::Patterns, "[]", PASSES).help("Names and patterns of more variables for the agent"),
     key(
         "logging.level",
@@ -178,9 +209,16 @@ impl Key {
         let value = match (self.kind, text.to_lowercase().as_str()) {
             (Kind::Flag, "true" | "1" | "yes" | "on") => true.into(),
             (Kind::Flag, "false" | "0" | "no" | "off") => false.into(),
-            (Kind::Count | Kind::Port | Kind::Duration | Kind::Patterns, _) => {
-                serde_json::from_str(text).unwrap_or(text.into())
-            }
+            (
+                Kind::Count
+                | Kind::Steps
+                | Kind::Dollars
+                | Kind::Port
+                | Kind::Duration
+                | Kind::Patterns
+                | Kind::Rules,
+                _,
+            ) => serde_json::from_str(text).unwrap_or(text.into()),
             _ => text.into(),
         };
         self.check(value, origin)
@@ -195,6 +233,20 @@ impl Key {
             }
             Kind::Flag => (value.is_boolean(), "true or false".into()),
             Kind::Count => (value.as_u64().is_some_and(|count| count <= 1000), "a number up to 1000".into()),
+            Kind::Steps => (
+                value.as_u64().is_some_and(|count| (1..=1_000_000).contains(&count)),
+                "a whole number from 1 to 1000000".into(),
+            ),
+            Kind::Dollars => (
+                value.is_number() && parse_dollars(&value.to_string()).is_ok(),
+                "US dollars above 0, such as 2.5".into(),
+            ),
+            Kind::Rules => (
+                value.as_array().is_some_and(|items| {
+                    items.iter().all(|item| item.as_str().is_some_and(|it| !it.trim().is_empty()))
+                }),
+                "a list of commands or patterns such as [\"npm publish\"]".into(),
+            ),
             Kind::Port => {
                 (value.as_u64().is_some_and(|port| port <= 65535), "a port, or 0 for a free one".into())
             }
@@ -251,6 +303,12 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
     };
     let duration = duration.filter(|duration| duration.as_secs() <= 366 * 24 * 3600);
     duration.ok_or_else(|| "give seconds, or a time such as 90s, 10m or 2h, of at most a year".into())
+}
+
+/// Zero is refused rather than read as no limit, since a script can arrive at it by subtracting.
+pub fn parse_dollars(text: &str) -> Result<f64, &'static str> {
+    let amount = text.trim_start_matches('$').parse().ok();
+    amount.filter(|amount| *amount > 0.0 && *amount <= 1e6).ok_or("give US dollars above 0, such as 2.50")
 }
 
 #[cfg(test)]

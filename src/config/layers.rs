@@ -15,7 +15,7 @@ use serde_json::{Map, Value};
 use super::{
     Config, Environment,
     files::{self, invalid},
-    keys::{self, KEYS, Key, Untrusted},
+    keys::{self, KEYS, Key, Kind, Untrusted},
     trust::Risk,
 };
 use crate::model::{Code, Digest, Error, Result};
@@ -88,7 +88,13 @@ pub fn resolve(
 }
 
 fn merge<'a>(layers: impl IntoIterator<Item = &'a Layer>) -> Figment {
-    layers.into_iter().fold(Figment::new(), Figment::merge)
+    layers.into_iter().fold(Figment::new(), |figment, layer| {
+        // Rules add up, so that no layer can drop another's denies.
+        let is_rules = |name: &str| keys::find(name).is_some_and(|key| key.kind == Kind::Rules);
+        let (rules, rest) = layer.values.clone().into_iter().partition(|(name, _)| is_rules(name));
+        let part = |values| Layer { origin: layer.origin.clone(), values };
+        figment.merge(&part(rest)).admerge(&part(rules))
+    })
 }
 
 fn workspace(figment: &Figment) -> Result<PathBuf> {
@@ -167,13 +173,17 @@ impl Layer {
                 _ if *value == before => return None,
                 Untrusted::Always => return None,
                 Untrusted::To(safe) if *value == safe => return None,
+                Untrusted::ToWord(safe) if *value == safe => return None,
+                _ if key.kind == Kind::Rules && value.as_array().is_some_and(Vec::is_empty) => return None,
                 Untrusted::Shorter
                     if limit(value).is_some_and(|new| limit(&before).is_none_or(|old| new <= old)) =>
                 {
                     return None;
                 }
                 Untrusted::Less if keys::duration_of(value) <= keys::duration_of(&before) => return None,
-                Untrusted::To(_) | Untrusted::Less | Untrusted::Shorter => "loosen a limit or a safeguard",
+                Untrusted::To(_) | Untrusted::ToWord(_) | Untrusted::Less | Untrusted::Shorter => {
+                    "loosen a limit or a safeguard"
+                }
                 Untrusted::Never(could) => could,
             };
             let mut content = Digest::default();

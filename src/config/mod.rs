@@ -15,7 +15,7 @@ pub use environment::{Environment, Variables};
 pub use layers::{Flags, project_file, resolve};
 use serde::{Deserialize, Deserializer, de::Error as _};
 
-use crate::model::RuntimeMode;
+use crate::model::{OnAsk, Policy, RuntimeMode};
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -27,6 +27,8 @@ pub struct Config {
     pub providers: BTreeMap<String, ProviderConfig>,
     pub runtime: RuntimeConfig,
     pub turn: TurnConfig,
+    pub approvals: Approvals,
+    pub policy: Policy,
     pub env: EnvConfig,
     pub logging: Logging,
 }
@@ -74,6 +76,18 @@ pub struct TurnConfig {
     pub retry_budget: Duration,
     #[serde(deserialize_with = "duration")]
     pub silence_limit: Duration,
+    pub max_cost: Option<f64>,
+    pub max_steps: Option<u32>,
+    pub fallback_model: Option<String>,
+    pub schema_repairs: u32,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Approvals {
+    pub on_ask: Option<OnAsk>,
+    #[serde(deserialize_with = "duration")]
+    pub timeout: Duration,
 }
 
 #[derive(Clone, Debug, Deserialize)]

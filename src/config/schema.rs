@@ -21,9 +21,15 @@ pub fn schema() -> Value {
         *leaf = match key.kind {
             Kind::Flag => json!({ "type": ["boolean", "null"] }),
             Kind::Count => json!({ "type": ["integer", "null"], "minimum": 0, "maximum": 1000 }),
+            Kind::Steps => json!({ "type": ["integer", "null"], "minimum": 1, "maximum": 1_000_000 }),
+            Kind::Dollars => {
+                json!({ "type": ["number", "null"], "exclusiveMinimum": 0, "maximum": 1_000_000 })
+            }
             Kind::Port => json!({ "type": ["integer", "null"], "minimum": 0, "maximum": 65535 }),
             Kind::Duration => json!({ "type": ["string", "number", "null"], "minimum": 0 }),
-            Kind::Patterns => json!({ "type": ["array", "null"], "items": { "type": "string" } }),
+            Kind::Patterns | Kind::Rules => {
+                json!({ "type": ["array", "null"], "items": { "type": "string" } })
+            }
             Kind::OneOf(choices) => {
                 json!({ "enum": choices.iter().map(Some).chain([None]).collect::<Vec<_>>() })
             }

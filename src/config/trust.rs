@@ -31,17 +31,22 @@ impl fmt::Display for Risk {
 }
 
 /// Kept outside the index, whose place a repository's config could choose.
-pub struct TrustStore(PathBuf);
+pub struct TrustStore<'e>(&'e Environment);
 
-impl TrustStore {
-    pub fn new(env: &Environment) -> Self {
-        Self(env.data_dir().join("trust"))
+impl<'e> TrustStore<'e> {
+    pub fn new(env: &'e Environment) -> Self {
+        Self(env)
     }
 
     pub fn untrusted<'a>(&self, risks: &'a [Risk]) -> Vec<&'a Risk> {
         let is_trusted =
-            |risk| std::fs::read_to_string(self.entry(risk)).is_ok_and(|digest| digest == risk.digest);
-        risks.iter().filter(|risk| !is_trusted(risk)).collect()
+            |risk: &Risk| std::fs::read_to_string(self.entry(risk)).is_ok_and(|digest| digest == risk.digest);
+        let in_checkout = |risk: &Risk| Risk {
+            root: self.0.in_checkout(&risk.root),
+            file: self.0.in_checkout(&risk.file),
+            ..risk.clone()
+        };
+        risks.iter().filter(|risk| !is_trusted(risk) && !is_trusted(&in_checkout(risk))).collect()
     }
 
     pub fn remember(&self, risks: &[Risk]) -> Result<()> {
@@ -57,7 +62,7 @@ impl TrustStore {
     }
 
     fn folder(&self, root: &Path) -> PathBuf {
-        self.0.join(Digest::of(root.as_os_str().as_encoded_bytes()))
+        self.0.data_dir().join("trust").join(Digest::of(root.as_os_str().as_encoded_bytes()))
     }
 
     fn entry(&self, risk: &Risk) -> PathBuf {

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use futures_util::{Stream, StreamExt, stream};
 use serde::de::DeserializeOwned;
 use tokio::{
     io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
@@ -18,7 +19,7 @@ use tokio::{
 };
 
 use super::{
-    protocol::{Call, Incoming, Request, StopReason},
+    protocol::{Call, Incoming, Request},
     server,
 };
 use crate::{
@@ -128,26 +129,26 @@ impl Client {
     }
 
     pub async fn call<T: DeserializeOwned>(&mut self, call: Call) -> Result<T> {
-        self.follow(call, drop, std::future::pending()).await
+        self.follow(call, drop, stream::empty()).await
     }
 
-    /// Passes on the call's events until its reply, and asks for a stop when `stop` ends.
+    /// Passes on the call's events until its reply, and meanwhile sends the calls that `later` gives.
     pub async fn follow<T: DeserializeOwned>(
         &mut self,
         call: Call,
         mut on_event: impl FnMut(Event),
-        stop: impl Future<Output = StopReason>,
+        later: impl Stream<Item = Call>,
     ) -> Result<T> {
         let unreadable = |error: serde_json::Error| {
             Error::new(Code::HostFailed, format!("Cannot read the host's reply: {error}"), "Try again.")
         };
         self.send(Request::new(Some(1), call)).await?;
-        let mut stop = std::pin::pin!(futures_util::FutureExt::fuse(stop));
+        let mut later = std::pin::pin!(later.fuse());
         loop {
             let line = tokio::select! {
                 line = self.lines.next_line() => line.ok().flatten().ok_or_else(host_lost)?,
-                reason = &mut stop => {
-                    self.send(Request::new(None, Call::Stop { reason })).await?;
+                Some(call) = later.next() => {
+                    self.send(Request::new(None, call)).await?;
                     continue;
                 }
             };

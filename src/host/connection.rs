@@ -67,6 +67,11 @@ async fn dispatch(
             stop.request(reason.into());
             Ok(json!({}))
         }
+        Call::Reply { id, reply } => services
+            .desk
+            .reply(&id, reply)
+            .map(|()| json!({}))
+            .map_err(|error| error.clean(&Cleaner::new([]))),
         Call::Abort { id } => Ok(services.turns.abort(&id).await.into()),
         Call::Task { target, task } => service::perform(&services.pool, &target, task, stop)
             .await

@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json, value::RawValue};
 
 use crate::{
-    model::{Code, Error, Failure},
+    model::{Code, Error, Failure, Reply},
     provider::MAX_ARCHIVE_BYTES,
     runtime::Target,
     service::{Task, turn::TurnRequest},
@@ -25,6 +25,8 @@ pub enum Call {
     /// Stops the turns of this connection.
     #[serde(rename = "turn.stop")]
     Stop { reason: StopReason },
+    #[serde(rename = "approval.reply")]
+    Reply { id: String, reply: Reply },
     /// Returns whether this host was running a turn in the session.
     #[serde(rename = "session.abort")]
     Abort { id: String },

@@ -78,7 +78,8 @@ async fn serve(
         drop(starter);
     });
     let _ = writeln!(std::io::stdout(), "{READY}");
-    let services = Arc::new(Services { pool: pool.clone(), turns: Default::default() });
+    let services =
+        Arc::new(Services { pool: pool.clone(), turns: Default::default(), desk: Default::default() });
     let is_in_place = || socket.exists() && pool.index.is_in_place();
     let (mut has_starter, mut checks) = (true, interval(CHECK_EVERY));
     loop {

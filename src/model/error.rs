@@ -20,6 +20,8 @@ pub enum Code {
     SessionElsewhere,
     RuntimeNotFound,
     ShareFailed,
+    GitFailed,
+    ApprovalNotFound,
     Usage,
     InputTooLarge,
     StdinLate,
@@ -34,6 +36,7 @@ pub enum Code {
     InstallFailed,
     RuntimeStartFailed,
     Unsupported,
+    PriceUnknown,
     Aborted,
     RequestDenied,
     RuntimeUnreachable,
@@ -48,8 +51,11 @@ pub enum Code {
     ModelEmpty,
     ModelFailed,
     Timeout,
+    CostLimit,
+    StepLimit,
     OutputLimit,
     EventTooLarge,
+    SchemaMismatch,
     Sigint,
     Sigterm,
     ClientGone,
@@ -60,23 +66,28 @@ impl Code {
         use Code::*;
         match self {
             Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | SessionElsewhere
-            | RuntimeNotFound | ShareFailed => 1,
+            | RuntimeNotFound | ShareFailed | GitFailed | ApprovalNotFound => 1,
             Usage | InputTooLarge | StdinLate | AgentUnknown | SecretFound => 2,
             ConfigInvalid | ConfigUntrusted => 3,
             ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed => 4,
             RuntimeStartFailed => 5,
-            Unsupported => 6,
+            Unsupported | PriceUnknown => 6,
             Aborted => 7,
             RequestDenied => 8,
             RuntimeUnreachable | RuntimeAuth | RuntimeLost => 9,
             Storage => 10,
             ModelAuth | ModelRateLimit | ModelUnavailable | ModelUnknown | ModelSilent | ModelEmpty
             | ModelFailed => 11,
-            Timeout | OutputLimit | EventTooLarge => 12,
+            Timeout | CostLimit | StepLimit | OutputLimit | EventTooLarge => 12,
+            SchemaMismatch => 13,
             Sigint => 130,
             ClientGone => 141,
             Sigterm => 143,
         }
+    }
+
+    pub fn is_model_failure(self) -> bool {
+        self.exit() == Code::ModelFailed.exit()
     }
 
     pub fn status(self) -> Status {

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::{Denial, RuntimeRef, Usage};
+use super::{Approval, Decider, Denial, Resolution, RuntimeRef, Usage};
 use crate::text::Clean;
 
 /// What a turn reports as it goes, the same for every provider.
@@ -38,6 +38,10 @@ pub enum Event {
     Usage { usage: Usage },
     #[serde(rename = "retry")]
     Retry { attempt: u32, wait_ms: u64, message: Clean },
+    #[serde(rename = "approval.requested")]
+    ApprovalRequested(Box<Approval>),
+    #[serde(rename = "approval.resolved")]
+    ApprovalResolved { id: String, decision: Resolution, by: Option<Decider> },
     #[serde(rename = "denied")]
     Denied(Denial),
     /// The model asked, and was told that nobody is there.

@@ -1,5 +1,6 @@
 //! The vocabulary that every other module shares. No I/O.
 
+mod approval;
 mod digest;
 mod error;
 mod event;
@@ -9,15 +10,18 @@ mod stop;
 mod transcript;
 mod turn;
 
+pub use approval::{
+    Approval, Asking, Choice, Decider, Decision, Denial, OnAsk, Policy, Question, Reply, Resolution, Subject,
+};
 pub use digest::Digest;
 pub use error::{Code, Error, Failure, Result};
 pub use event::Event;
 pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
-pub use session::{Session, ShareTarget, Status};
+pub use session::{Session, ShareTarget, Status, Worktree};
 pub use stop::Stop;
 pub use transcript::{Entry, Outcome, Patch, ToolUse, Transcript};
 pub use turn::{
-    Attachment, Change, Denial, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage, dollars,
+    Attachment, Change, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage, dollars,
 };
 
 /// A random id such as `apx_3f9c2a71d0b84e65`, so that a short prefix already names one thing.

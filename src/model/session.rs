@@ -1,4 +1,4 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -37,6 +37,9 @@ pub struct Session {
     pub provider_id: String,
     pub provider_session_id: String,
     pub workspace_path: PathBuf,
+    /// Where its turns work instead of the workspace.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Worktree>,
     pub name: Option<Clean>,
     pub title: Clean,
     pub status: Status,
@@ -61,7 +64,21 @@ pub struct Session {
     pub updated_at: Timestamp,
 }
 
+/// A git worktree of one session's own.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Worktree {
+    pub path: PathBuf,
+    pub branch: String,
+    /// The workspace's counterpart in it.
+    pub workspace: PathBuf,
+}
+
 impl Session {
+    /// The folder that the agent works in.
+    pub fn directory(&self) -> &Path {
+        self.worktree.as_ref().map_or(&self.workspace_path, |worktree| &worktree.workspace)
+    }
+
     /// One line of up to 100 characters that cannot be taken for another way to name a session.
     pub fn is_valid_name(name: &str) -> bool {
         let is_reserved = name == "last" || name.starts_with("apx_");

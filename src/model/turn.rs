@@ -1,8 +1,9 @@
-use std::{ops::AddAssign, time::Duration};
+use std::{ops::AddAssign, path::PathBuf, time::Duration};
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
 
-use super::{Event, Failure, RuntimeRef, Status};
+use super::{Denial, Event, Failure, RuntimeRef, Status, Worktree};
 use crate::text::{Clean, Cleaner};
 
 /// The limit for a prompt and its attachments together.
@@ -30,6 +31,10 @@ pub struct Limits {
     pub elapsed: Duration,
     pub retry_budget: Duration,
     pub silence: Option<Duration>,
+    /// In US dollars.
+    pub cost: Option<f64>,
+    /// Model calls.
+    pub steps: Option<u32>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -118,13 +123,6 @@ impl FileChange<String> {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Denial {
-    pub tool: Clean,
-    pub summary: Clean,
-    pub reason: Clean,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct TurnResult {
     pub ok: bool,
@@ -139,8 +137,21 @@ pub struct TurnResult {
     pub files: Vec<FileChange>,
     pub denials: Vec<Denial>,
     pub runtime: Option<RuntimeRef>,
+    /// The answer as JSON, if it fits the schema that was asked for.
+    #[serde(default, deserialize_with = "present", skip_serializing_if = "Option::is_none")]
+    pub output: Option<Value>,
+    /// Where the turn's changes are, if in a worktree of its own.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub worktree: Option<Worktree>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub patch: Option<PathBuf>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub error: Option<Failure>,
+}
+
+/// `null` is an answer too.
+fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, D::Error> {
+    Value::deserialize(deserializer).map(Some)
 }
 
 impl TurnResult {
@@ -158,6 +169,9 @@ impl TurnResult {
             files: Vec::new(),
             denials: Vec::new(),
             runtime: None,
+            output: None,
+            worktree: None,
+            patch: None,
             error: None,
         }
     }

@@ -14,7 +14,7 @@ use async_trait::async_trait;
 pub use history::{Archive, History, MAX_ARCHIVE_BYTES, NativeSession, Program};
 use semver::Version;
 use serde::{Deserialize, Serialize};
-pub use signal::{Refusal, Request, RequestKind, Signal, TurnLink};
+pub use signal::{Permission, Request, RequestKind, Response, Signal, TurnLink};
 
 use crate::{
     config::{Environment, Variables, trust::Risk},
@@ -53,7 +53,7 @@ pub trait Provider: Sync {
     fn capabilities(&self) -> &'static [Capability];
 
     /// Reads the agent's own config, without running anything.
-    fn survey(&self, env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey>;
+    fn survey(&self, env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey>;
 
     /// The tested releases, best first for this user's existing data.
     fn packages(&self, env: &Environment) -> Vec<Package>;
@@ -65,7 +65,7 @@ pub trait Provider: Sync {
     /// Fails if this version cannot open the data that another one left.
     fn require_readable_data(&self, version: &Version, env: &Variables) -> Result<()>;
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Launch;
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch>;
 
     /// The server's URL, if this line of its output says that it is ready.
     fn ready_url(&self, line: &str) -> Option<String>;
@@ -106,6 +106,9 @@ pub struct Survey {
     pub path_variables: &'static [&'static str],
     pub secrets: Vec<String>,
     pub denies: Vec<Deny>,
+    /// Each part of the workspace's config that asks or denies, with its file.
+    pub restrictions: Vec<(PathBuf, String)>,
+    pub interception: Interception,
     /// The config alone describes every model that a turn could use.
     pub is_self_contained: bool,
     /// A model, a key or a login is there.
@@ -115,6 +118,9 @@ pub struct Survey {
     /// Changes with the workspace's config.
     pub workspace_digest: String,
 }
+
+/// What a provider needs at launch to make its agent ask about every command, in its own terms.
+pub type Interception = Vec<Vec<String>>;
 
 /// A rule that the agent's config has, and that must not get lost on its way into the agent.
 #[derive(Clone, Serialize, Deserialize)]
@@ -140,6 +146,10 @@ pub struct Listen<'a> {
     pub password: &'a str,
     /// A file holding `{}`, for a server that will run one turn and needs no model catalog for it.
     pub empty_catalog: Option<&'a Path>,
+    /// `None` with the guard off.
+    pub interception: Option<&'a Interception>,
+    /// A private folder for files that the server must be given.
+    pub folder: &'a Path,
 }
 
 pub struct Launch {
@@ -239,6 +249,10 @@ pub struct Open<'a> {
     /// `provider/model`, with an optional `#variant`. `None` leaves the choice to the agent.
     pub model: Option<&'a str>,
     pub agent: &'a str,
+    /// Each shell command must come as a request before it runs.
+    pub is_guarded: bool,
+    /// We started the agent, so nothing excuses a command that passes unseen.
+    pub is_managed: bool,
 }
 
 #[async_trait]

@@ -5,11 +5,12 @@ use std::time::Duration;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 use tokio_util::sync::CancellationToken;
 
-use crate::model::{FileChange, Usage};
+use crate::model::{FileChange, Question, Usage};
 
 pub struct TurnLink {
     pub signals: UnboundedSender<Signal>,
-    pub refusals: UnboundedReceiver<Refusal>,
+    /// Each with the id of its request.
+    pub responses: UnboundedReceiver<(String, Response)>,
     pub stop: CancellationToken,
 }
 
@@ -18,6 +19,9 @@ pub struct TurnLink {
 pub enum Signal {
     /// The model made progress that has nothing to show.
     Working,
+    /// A call to this model began, in the root session or a subagent's.
+    Step(String),
+    /// The model that writes the answer.
     Model(String),
     Text(String),
     TextEnd,
@@ -40,6 +44,8 @@ pub enum Signal {
     Spent {
         session: String,
         usage: Usage,
+        /// The turn needs another call.
+        goes_on: bool,
     },
     Retry {
         session: String,
@@ -49,6 +55,8 @@ pub enum Signal {
         rate_limited: bool,
     },
     Request(Request),
+    /// The request with this id was answered elsewhere, or dropped.
+    Withdrawn(String),
     /// All that the turn is known to have changed, replacing any earlier list.
     Files(Vec<FileChange<String>>),
     Notice(String),
@@ -57,19 +65,35 @@ pub enum Signal {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub id: String,
-    pub session: String,
+    pub subagent: bool,
     pub kind: RequestKind,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum RequestKind {
-    Permission { tool: String, summary: String },
-    Questions(Vec<String>),
+    Permission(Permission),
+    Questions(Vec<Question<String>>),
 }
 
-/// The model is given `message` and goes on.
-#[derive(Debug)]
-pub struct Refusal {
-    pub request: Request,
-    pub message: &'static str,
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Permission {
+    pub tool: String,
+    /// The whole command line, or the paths or addresses concerned.
+    pub detail: String,
+    /// It would run `detail` in a shell.
+    pub is_command: bool,
+    /// Where it would run, if not in the workspace.
+    pub directory: Option<String>,
+    pub diff: Option<String>,
+    /// The agent's own config allows it: it asks only so that the guard can look.
+    pub is_for_guard: bool,
+}
+
+#[derive(Clone, Debug)]
+pub enum Response {
+    /// This once. An agent's own "always" would outlive the session.
+    Allow,
+    /// The model is given this message and goes on.
+    Refuse(String),
+    Answers(Vec<Vec<String>>),
 }

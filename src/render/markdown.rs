@@ -60,12 +60,12 @@ fn tool(call: &ToolUse, out: &mut String) {
     *out += "\n</details>\n";
 }
 
-fn fenced(language: &str, text: &str) -> String {
+pub fn fenced(language: &str, text: &str) -> String {
     let fence = "`".repeat(text.split(|c| c != '`').map(str::len).max().unwrap_or(0).max(2) + 1);
     format!("\n{fence}{language}\n{}\n{fence}\n", text.trim_end_matches('\n'))
 }
 
-fn literal(text: &str) -> String {
+pub fn literal(text: &str) -> String {
     let escaped = text.chars().flat_map(|c| "\\`*_<>&#|~".contains(c).then_some('\\').into_iter().chain([c]));
     escaped.collect::<String>().replace('\n', " ").replace("](", "]\\(").replace("![", "!\\[")
 }

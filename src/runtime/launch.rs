@@ -78,8 +78,10 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
                 port,
                 password: &password,
                 empty_catalog: empty_catalog.as_deref().map(AsRef::as_ref),
+                interception: managed.interception.as_ref(),
+                folder: plan.directory,
             },
-        );
+        )?;
         let _first_start = match &launch.creates {
             Some(file) => Some(files::lock(&managed.first_start_lock).await?).filter(|_| !file.exists()),
             None => None,

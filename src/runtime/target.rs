@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Variables,
     model::{Digest, Session, Status, Usage, new_id},
-    provider::Deny,
+    provider::{Deny, Interception},
     text::{Clean, Cleaner},
 };
 
@@ -45,6 +45,8 @@ pub struct Managed {
     pub umask: u32,
     /// Only for a runtime that no other command can get.
     pub skips_catalog: bool,
+    /// `None` with the guard off.
+    pub interception: Option<Interception>,
     pub user_digest: String,
     pub workspace_digest: String,
     /// Serialises the agent's very first start among all of the user's hosts.
@@ -68,6 +70,7 @@ impl Target {
             provider_id: self.provider_id.clone(),
             provider_session_id: native_id.into(),
             workspace_path: self.workspace.clone(),
+            worktree: None,
             name: None,
             title: Clean::default(),
             status: Status::Idle,
@@ -90,8 +93,8 @@ impl Target {
         digest.add(&self.provider_id);
         match &self.source {
             Source::Attached { url } => digest.add(url),
-            Source::Managed(Managed { binary, hostname, port, umask, .. }) => {
-                digest.add(format!("{binary:?} {hostname} {port} {umask} {:?}", self.env))
+            Source::Managed(Managed { binary, hostname, port, umask, interception, .. }) => {
+                digest.add(format!("{binary:?} {hostname} {port} {umask} {interception:?} {:?}", self.env))
             }
         };
         digest.finish()

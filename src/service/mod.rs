@@ -3,6 +3,7 @@
 mod access;
 pub mod doctor;
 pub mod gist;
+pub mod git;
 pub mod inspect;
 pub mod sessions;
 pub mod target;
@@ -23,6 +24,7 @@ use crate::{
 pub struct Services {
     pub pool: Arc<Pool>,
     pub turns: turn::Running,
+    pub desk: turn::Desk,
 }
 
 /// Everything but a turn that needs a running agent.

@@ -12,7 +12,7 @@ use crate::{
 /// A provider with its config read. Nothing has been run yet, so trust can still be refused.
 pub struct Setup<'a> {
     pub provider: &'static dyn Provider,
-    config: &'a Config,
+    pub config: &'a Config,
     settings: &'a ProviderConfig,
     /// The caller's, with `passthroughEnv` beneath it and `--env` on top.
     pub env: Environment,
@@ -21,12 +21,7 @@ pub struct Setup<'a> {
 }
 
 impl<'a> Setup<'a> {
-    pub fn read(
-        config: &'a Config,
-        caller: &Environment,
-        given: Variables,
-        model: Option<&str>,
-    ) -> Result<Self> {
+    pub fn read(config: &'a Config, caller: &Environment, given: Variables, models: &[&str]) -> Result<Self> {
         let provider = provider::find(&config.default_provider)?;
         let settings =
             config.providers.get(provider.id()).filter(|settings| settings.enabled).ok_or_else(|| {
@@ -43,7 +38,7 @@ impl<'a> Setup<'a> {
             .collect();
         let home = given.get("HOME").map_or(caller.home.clone(), |home| caller.cwd.join(home));
         let env = Environment { vars, home, cwd: caller.cwd.clone(), umask: caller.umask };
-        let survey = provider.survey(&env, &config.workspace_path, model)?;
+        let survey = provider.survey(&env, &config.workspace_path, models)?;
         Ok(Self { provider, config, settings, env, given, survey })
     }
 
@@ -62,11 +57,12 @@ impl<'a> Setup<'a> {
         }
     }
 
-    /// Spares a runtime that will run only this turn what the turn cannot need.
-    pub fn for_one_turn(&self, target: &mut Target) {
-        if let Source::Managed(managed) = &mut target.source {
-            managed.skips_catalog = self.survey.is_self_contained;
-        }
+    pub fn restrictions(&self) -> &[(PathBuf, String)] {
+        &self.survey.restrictions
+    }
+
+    pub fn is_self_contained(&self) -> bool {
+        self.survey.is_self_contained
     }
 
     pub fn has_model_setup(&self) -> bool {
@@ -149,6 +145,7 @@ impl<'a> Setup<'a> {
             port: runtime.port,
             umask: caller.umask,
             skips_catalog: false,
+            interception: self.config.policy.guard.then(|| self.survey.interception.clone()),
             user_digest: self.survey.user_digest.clone(),
             workspace_digest: self.survey.workspace_digest.clone(),
             first_start_lock: caller.data_dir().join(format!("{id}-first-start.lock")),

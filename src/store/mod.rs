@@ -1,6 +1,7 @@
 //! The SQLite index: what ran, where and how it ended. Never what was said.
 
 mod columns;
+mod decisions;
 mod hosts;
 mod runtimes;
 mod sessions;
@@ -27,7 +28,8 @@ use crate::{
     model::{Code, Error, Result},
 };
 
-const MIGRATIONS: &[&str] = &[include_str!("migrations/001_initial.sql")];
+const MIGRATIONS: &[&str] =
+    &[include_str!("migrations/001_initial.sql"), include_str!("migrations/002_decisions.sql")];
 /// "APXY"
 const APPLICATION_ID: i32 = 0x4150_5859;
 

@@ -17,7 +17,7 @@ use crate::{
 
 pub const COLUMNS: &str = "id, provider_id, provider_session_id, workspace_path, name, title, status, model, agent, \
     input_tokens, output_tokens, reasoning_tokens, cache_read_tokens, cache_write_tokens, cost_usd, error, \
-    created_at, updated_at, shared_to, server, host_id, inherited";
+    created_at, updated_at, shared_to, server, host_id, inherited, worktree";
 
 #[derive(Default)]
 pub struct Filter<'a> {
@@ -68,7 +68,8 @@ pub fn save(db: &Connection, session: &Session) -> rusqlite::Result<()> {
         Json(&session.shared_to),
         session.server,
         session.host_id,
-        Json(Some(session.inherited).filter(|usage| *usage != Usage::default()))
+        Json(Some(session.inherited).filter(|usage| *usage != Usage::default())),
+        Json(&session.worktree)
     ];
     let places = vec!["?"; values.len()].join(", ");
     db.prepare_cached(&format!("REPLACE INTO sessions ({COLUMNS}) VALUES ({places})"))?
@@ -103,6 +104,7 @@ pub fn session(row: &Row) -> rusqlite::Result<Session> {
         server: row.get(19)?,
         host_id: row.get(20)?,
         inherited: row.get::<_, Json<Option<_>>>(21)?.0.unwrap_or_default(),
+        worktree: row.get::<_, Json<_>>(22)?.0,
     })
 }
 
@@ -242,7 +244,9 @@ impl Index {
     pub fn delete_session(&self, id: &str) -> Result<()> {
         let bury = "UPDATE sessions SET deleted_at = ?, status = 'idle', title = '', name = NULL, error = NULL, host_id = NULL WHERE id = ?";
         self.write(|db| {
-            db.execute("DELETE FROM events WHERE session_id = ?", [id])?;
+            for table in ["events", "decisions", "grants"] {
+                db.execute(&format!("DELETE FROM {table} WHERE session_id = ?"), [id])?;
+            }
             db.execute(bury, (now(), id)).map(drop)
         })
     }

@@ -86,7 +86,9 @@ fn merged(old: Session, native: &Session) -> Option<Session> {
     if native.updated_at > old.updated_at {
         new.title = native.title.clone();
     }
-    new.workspace_path = native.workspace_path.clone();
+    if native.workspace_path != old.directory() {
+        (new.workspace_path, new.worktree) = (native.workspace_path.clone(), None);
+    }
     ((&new.title, &new.workspace_path, new.status, new.usage)
         != (&old.title, &old.workspace_path, old.status, old.usage))
         .then_some(new)

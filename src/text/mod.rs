@@ -10,6 +10,7 @@ mod shapes;
 use std::{fmt, ops::Deref, sync::Arc};
 
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 pub use redact::MASK;
 use redact::{RedactStream, Redactor};
@@ -82,6 +83,39 @@ impl Cleaner {
             line.push('…');
         }
         Clean(line)
+    }
+
+    /// For a person who must approve the text: hidden characters are spelt out instead of dropped, and
+    /// nothing that a shell would act on is masked.
+    pub fn reveal(&self, text: &str) -> Clean {
+        let text = sanitise::spell_out(text);
+        Clean(self.redactor.as_ref().map(|redactor| redactor.redact_words(&text)).unwrap_or(text))
+    }
+
+    /// Whether the text holds one of the given values, as opposed to a mere shape.
+    pub fn knows_secret_in(&self, text: &str) -> bool {
+        self.redactor.as_ref().is_some_and(|redactor| redactor.knows(text))
+    }
+
+    /// Cleans each string, so that the result is still JSON of the same shape.
+    pub fn json(&self, value: &Value) -> Value {
+        let field = |(key, value): (&String, &Value)| {
+            let key = self.clean(key).0;
+            // The name can be what gives a secret away.
+            let is_named_secret = |text: &str| {
+                let masks = |text: &str| self.clean(text).matches(MASK).count();
+                masks(&format!("\"{key}\": \"{text}\"")) > masks(&key) + masks(text)
+            };
+            let value =
+                if value.as_str().is_some_and(is_named_secret) { MASK.into() } else { self.json(value) };
+            (key, value)
+        };
+        match value {
+            Value::String(text) => self.clean(text).0.into(),
+            Value::Array(items) => items.iter().map(|item| self.json(item)).collect(),
+            Value::Object(fields) => fields.iter().map(field).collect(),
+            other => other.clone(),
+        }
     }
 
     pub fn stream(&self) -> CleanStream {

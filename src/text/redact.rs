@@ -15,6 +15,8 @@ pub const MASK: &str = "[REDACTED]";
 const URL_RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
 /// Held text up to this size is looked at again with every piece.
 const EAGER_BYTES: usize = 512;
+/// The shortest line of a private key that is taken for one.
+const KEY_LINE_CHARS: usize = 16;
 
 pub struct Redactor {
     known: BTreeSet<String>,
@@ -30,6 +32,29 @@ impl Redactor {
 
     pub fn redact(&self, text: &str) -> String {
         mask(text, 0..text.len(), &self.find(text, 0))
+    }
+
+    /// Masks a shape word by word, so that a command cannot hide inside a made-up key.
+    pub fn redact_words(&self, text: &str) -> String {
+        let mut words = Vec::new();
+        for Found { extent, secret } in self.find(text, 0) {
+            let Some(secret) = secret else { continue };
+            let (whole, mut at) = (&text[secret.clone()], secret.start);
+            let is_known = self.known.contains(whole);
+            for word in
+                whole.split(|c: char| !is_known && (c.is_ascii_whitespace() || ";|&`()<>".contains(c)))
+            {
+                if !word.is_empty() && (at == secret.start || word.len() >= KEY_LINE_CHARS) {
+                    words.push(Found { extent: extent.clone(), secret: Some(at..at + word.len()) });
+                }
+                at += word.len() + 1;
+            }
+        }
+        mask(text, 0..text.len(), &words)
+    }
+
+    pub fn knows(&self, text: &str) -> bool {
+        self.matcher.is_match(text)
     }
 
     /// Every match at or after `from`, in order of its start.

@@ -8,6 +8,21 @@ pub fn sanitise(text: &str) -> String {
     Sanitiser::default().push(text)
 }
 
+/// The text with each character that would not show, or would show as a plain space, as an escape.
+pub fn spell_out(text: &str) -> String {
+    let is_blank_letter = |c| matches!(c, '\u{115f}' | '\u{1160}' | '\u{2800}' | '\u{3164}' | '\u{ffa0}');
+    // After a letter, an accent is not escaped.
+    let is_unprintable = |c| format!("a{c}").escape_debug().nth(2).is_some();
+    text.chars().fold(String::with_capacity(text.len()), |mut shown, c| {
+        match c {
+            '\n' | '\t' | ' '..='~' => shown.push(c),
+            _ if is_hidden(c) || is_blank_letter(c) || is_unprintable(c) => shown.extend(c.escape_default()),
+            _ => shown.push(c),
+        }
+        shown
+    })
+}
+
 #[derive(Default)]
 pub struct Sanitiser {
     unfinished_escape: String,

@@ -2,7 +2,7 @@
 
 use std::{fs, os::unix::fs::PermissionsExt, process::Stdio};
 
-use crate::{prelude::*, support::terminal::Terminal};
+use crate::prelude::*;
 
 on_both![chat_opens_the_session_in_its_workspace, chat_uses_the_attached_server, exec_runs_the_real_agent];
 

@@ -58,3 +58,31 @@ fn a_long_path_still_gets_a_host() {
     world.run(&["run", "hi"]).exits(0);
     assert_eq!(world.json(&["run", "hi"])["runtime"]["warm"], true);
 }
+
+#[test]
+fn an_index_of_format_1_opens_whole() {
+    let world = World::new(Agent::V2);
+    let first = world.json(&["run", "--fresh", "--name", "old", "hi"]);
+    let before = world.json(&["sessions", "show", "old"]);
+    let (path, made) = (world.index_path(), world.root.join("made.db"));
+    Connection::open(&path).unwrap().execute("VACUUM INTO ?", [made.to_str()]).unwrap();
+    fs::remove_dir_all(path.parent().unwrap()).unwrap();
+    write(&path, "");
+    let old = Connection::open(&path).unwrap();
+    old.execute_batch(include_str!("../../src/store/migrations/001_initial.sql")).unwrap();
+    old.execute_batch(
+        "PRAGMA application_id = 0x41505859; PRAGMA user_version = 1; PRAGMA journal_mode = WAL",
+    )
+    .unwrap();
+    old.execute("ATTACH ? AS made", [made.to_str()]).unwrap();
+    for table in ["sessions", "events", "providers"] {
+        let names = "SELECT group_concat(name) FROM pragma_table_info(?, 'main')";
+        let columns: String = old.query_row(names, [table], |row| row.get(0)).unwrap();
+        old.execute(&format!("INSERT INTO main.{table} SELECT {columns} FROM made.{table}"), []).unwrap();
+    }
+    drop(old);
+    assert_eq!(world.json(&["sessions", "show", "old"]), before);
+    let guarded = world.model.script([shell("git stash clear"), say("Done.")]);
+    world.run(&["sessions", "resume", "old", &guarded]).exits(8);
+    assert_eq!(world.json(&["policy", "log"])["decisions"][0]["sessionId"], first["sessionId"]);
+}

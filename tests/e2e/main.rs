@@ -21,18 +21,24 @@ macro_rules! on_both {
 #[path = "../support/mod.rs"]
 pub mod support;
 
+mod approvals;
 mod attached;
+mod changes;
 mod config;
 mod doctor;
+mod github;
+mod guard;
 mod handoff;
 mod history;
 mod index;
 mod input;
 mod install;
+mod limits;
 mod model_faults;
 mod requests;
 mod results;
 mod runtimes;
+mod schema;
 mod secrets;
 mod sessions;
 mod sharing;
@@ -48,6 +54,7 @@ mod prelude {
     pub use crate::support::{
         model::*,
         process::Signal,
+        terminal::Terminal,
         world::{BASE_URL, random_text, write},
         *,
     };
@@ -57,6 +64,15 @@ mod prelude {
 
     pub fn text(value: &serde_json::Value) -> &str {
         value.as_str().unwrap_or_else(|| panic!("not a string: {value}"))
+    }
+
+    /// One field of each object in a list.
+    pub fn each(list: &serde_json::Value, field: &str) -> serde_json::Value {
+        list.as_array()
+            .unwrap_or_else(|| panic!("not a list: {list}"))
+            .iter()
+            .map(|item| item[field].clone())
+            .collect()
     }
 
     pub fn pid(value: &serde_json::Value) -> u32 {

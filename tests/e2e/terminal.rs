@@ -1,6 +1,6 @@
 //! What a person at a terminal sees.
 
-use crate::{prelude::*, support::terminal::Terminal};
+use crate::prelude::*;
 
 on_both![a_turn_is_shown_as_it_goes, ctrl_c_stops_the_turn];
 

@@ -44,10 +44,31 @@ impl Terminal {
         self.parser.screen().contents()
     }
 
+    /// Types a line once the cursor stands after `invitation`, and returns the screen as it was then.
+    #[track_caller]
+    pub fn answer(&mut self, invitation: &str, line: &str) -> String {
+        let invites = |parser: &vt100::Parser| {
+            let (row, column) = parser.screen().cursor_position();
+            parser.screen().contents_between(row, 0, row, column).ends_with(&format!("{invitation} › "))
+        };
+        self.wait_until(invitation, invites);
+        let screen = self.screen();
+        self.press(&format!("{line}\r"));
+        // The echo moves the cursor, so that the next call waits for the next invitation.
+        let echo = self.output.recv_timeout(DEADLINE).expect("the echo");
+        self.parser.process(&echo);
+        screen
+    }
+
     #[track_caller]
     pub fn wait_for(&mut self, text: &str) {
+        self.wait_until(text, |parser| parser.screen().contents().contains(text));
+    }
+
+    #[track_caller]
+    fn wait_until(&mut self, text: &str, holds: impl Fn(&vt100::Parser) -> bool) {
         let deadline = std::time::Instant::now() + DEADLINE;
-        while !self.screen().contains(text) {
+        while !holds(&self.parser) {
             match self.output.recv_timeout(deadline.saturating_duration_since(std::time::Instant::now())) {
                 Ok(bytes) if std::time::Instant::now() < deadline => self.parser.process(&bytes),
                 _ => panic!("`{text}` never appeared on:\n{}", self.screen()),

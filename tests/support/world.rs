@@ -120,6 +120,16 @@ impl World {
         self.vars.insert(name.into(), value.into());
     }
 
+    /// The text of a file in the workspace.
+    #[track_caller]
+    pub fn read(&self, file: &str) -> String {
+        fs::read_to_string(self.workspace.join(file)).expect("read the file")
+    }
+
+    pub fn has(&self, file: &str) -> bool {
+        self.workspace.join(file).exists()
+    }
+
     pub fn index_path(&self) -> PathBuf {
         self.home.join(".local/share/agentproxy/agentproxy.sqlite3")
     }

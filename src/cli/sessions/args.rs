@@ -3,7 +3,10 @@ use std::{path::PathBuf, time::Duration};
 use clap::{Args, Subcommand};
 
 use crate::{
-    cli::args::{SessionRef, TurnArgs, session_name},
+    cli::{
+        args::{SessionRef, session_name},
+        turn::args::TurnArgs,
+    },
     config::keys::parse_duration,
     model::{ShareTarget, Status},
     service::sessions::Format,
@@ -40,7 +43,7 @@ pub enum Sessions {
         #[arg(long, short, value_name = "TEXT", allow_hyphen_values = true)]
         prompt: Option<String>,
         #[command(flatten)]
-        turn: TurnArgs,
+        turn: Box<TurnArgs>,
     },
     /// Stop a session's running turn, from any terminal
     #[command(after_help = "Example:\n  agentproxy sessions abort last")]

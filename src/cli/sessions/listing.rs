@@ -114,6 +114,7 @@ pub async fn show(context: &Context<'_>, reference: &SessionRef, with_transcript
             ("Status", format::status(session.status)),
             ("Error", session.error.as_ref().map(|error| error.message.to_string()).unwrap_or_default()),
             ("Workspace", format::path(&session.workspace_path)),
+            ("Worktree", session.worktree.as_ref().map(format::worktree).unwrap_or_default()),
             (
                 "Provider",
                 format!(

@@ -22,7 +22,7 @@ use crate::{
 pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
     match command {
         Sessions::Resume { session, words, prompt, turn } => {
-            return turn::run(context, Some(&session), prompt.or(words), turn).await;
+            return turn::run(context, Some(&session), prompt.or(words), *turn).await;
         }
         Sessions::List(args) => listing::list(context, &args),
         Sessions::Show { session, transcript } => listing::show(context, &session, transcript).await,

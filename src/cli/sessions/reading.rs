@@ -26,23 +26,7 @@ pub async fn diff(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
             None => "No changes are recorded: the agent records them only in a git repository.",
         });
     }
-    context.ui.print(&files.iter().map(|file| coloured(&file.patch)).collect::<String>())
-}
-
-fn coloured(patch: &str) -> String {
-    let mut in_hunk = false;
-    let lines = patch.lines().map(|line| {
-        in_hunk |= line.starts_with("@@");
-        let style = match line.as_bytes().first() {
-            _ if !in_hunk => BOLD,
-            Some(b'@') => ACCENT,
-            Some(b'+') => GOOD,
-            Some(b'-') => BAD,
-            _ => Default::default(),
-        };
-        paint(style, line) + "\n"
-    });
-    lines.collect()
+    context.ui.print(&files.iter().map(|file| format::patch(&file.patch)).collect::<String>())
 }
 
 /// `verbose` adds reasoning and what tools returned.

@@ -59,6 +59,7 @@ pub async fn export(context: &Context<'_>, args: &ExportArgs) -> Result<()> {
                 format!("Exported {} to {}.", entered.session.id, context.short_path(&path))
             })
         }
+        (None, false) if format == Format::Json => context.ui.write_json(&content),
         (None, false) => context.ui.write(&content),
         // The export itself with `ok` added, so that it can still be imported.
         (None, true) if format == Format::Json => context.ui.report(

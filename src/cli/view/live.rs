@@ -8,7 +8,7 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::{FRAME, Screen, markdown::Markdown, remark, write_result, write_summary};
+use super::{FRAME, Options, Screen, markdown::Markdown, remark, write_result, write_summary};
 use crate::{
     cli::{
         format::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, terminal_size},
@@ -25,6 +25,7 @@ enum Block {
     Text,
     Reasoning,
     Progress,
+    Prompt,
 }
 
 struct Running {
@@ -36,6 +37,7 @@ struct Running {
 pub struct Live {
     ui: Ui,
     verbose: bool,
+    wants_output: bool,
     /// Stdout is the terminal, so the answer streams there.
     streams_answer: bool,
     footer: ProgressBar,
@@ -53,23 +55,24 @@ pub struct Live {
 }
 
 impl Live {
-    pub fn new(ui: Ui, verbose: bool, provider: &str) -> Self {
+    pub fn new(ui: Ui, options: &Options) -> Self {
         let footer = ProgressBar::with_draw_target(None, ProgressDrawTarget::stderr_with_hz(100));
         footer.set_style(
             ProgressStyle::with_template("{msg}").unwrap_or_else(|_| ProgressStyle::default_spinner()),
         );
         let width = terminal_size(io::stdout()).map_or(TEXT_WIDTH, |(columns, _)| columns.min(TEXT_WIDTH));
         Self {
-            streams_answer: io::stdout().is_terminal() && !ui.is_json(),
+            streams_answer: io::stdout().is_terminal() && !ui.is_json() && !options.wants_output,
             ui,
-            verbose,
+            verbose: options.verbose,
+            wants_output: options.wants_output,
             footer,
             text: Markdown::new(width),
             reasoning: String::new(),
             finished: Vec::new(),
             last_block: None,
             tools: BTreeMap::new(),
-            activity: format!("Starting {provider}"),
+            activity: format!("Starting {}", options.agent),
             is_stopping: false,
             agent: String::new(),
             cost: 0.0,
@@ -194,6 +197,14 @@ impl Screen for Live {
         self.is_stopping = true;
     }
 
+    fn make_room(&mut self) {
+        self.end_reasoning();
+        self.write_finished();
+        self.footer.set_message("");
+        self.footer.force_draw();
+        self.last_block = Some(Block::Prompt);
+    }
+
     fn frame(&mut self) {
         self.write_finished();
         let Some((columns, rows)) = terminal_size(io::stderr()).filter(|_| !self.footer.is_finished()) else {
@@ -232,7 +243,8 @@ impl Screen for Live {
         self.end_text();
         self.write_finished();
         self.footer.finish_and_clear();
-        let written = if self.streams_answer { Ok(()) } else { write_result(&self.ui, result) };
+        let written =
+            if self.streams_answer { Ok(()) } else { write_result(&self.ui, result, self.wants_output) };
         if self.last_block.is_some() {
             self.ui.note("");
         }

@@ -3,6 +3,7 @@
 mod live;
 mod markdown;
 mod plain;
+pub mod prompt;
 
 use std::{
     io::{self, IsTerminal},
@@ -10,14 +11,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use tokio::sync::oneshot;
+use tokio::sync::{mpsc::UnboundedSender, oneshot};
 
 pub use self::markdown::Markdown;
+use self::prompt::Prompter;
 use super::{
     format::{self, BAD, BOLD, DIM, GOOD, WARN, paint},
     ui::{Format, Ui},
 };
-use crate::model::{Event, Result, Stop, TurnResult};
+use crate::model::{Decider, Event, Reply, Result, Stop, TurnResult};
 
 const FRAME: Duration = Duration::from_millis(60);
 const FILES_SHOWN: usize = 20;
@@ -32,7 +34,18 @@ trait Screen {
     fn event(&mut self, event: &Event) -> Result<()>;
     fn stopping(&mut self) {}
     fn frame(&mut self) {}
+    /// Leaves the end of the screen to a prompt until the next frame.
+    fn make_room(&mut self) {}
     fn finish(&mut self, result: &TurnResult) -> Result<()>;
+}
+
+pub struct Options {
+    pub verbose: bool,
+    pub agent: &'static str,
+    /// Stdout gets the JSON that fits a schema, and no other text.
+    pub wants_output: bool,
+    /// Where a person answers requests.
+    pub terminal: Option<std::fs::File>,
 }
 
 pub struct View {
@@ -42,21 +55,33 @@ pub struct View {
 
 impl View {
     /// `failed` is requested if stdout cannot be written.
-    pub fn start(ui: Ui, verbose: bool, agent: &'static str, failed: Stop) -> Self {
+    pub fn start(
+        ui: Ui,
+        mut options: Options,
+        replies: UnboundedSender<(String, Reply)>,
+        failed: Stop,
+    ) -> Self {
         let ((updates, pending), (finished, done)) = (mpsc::channel(), oneshot::channel());
         std::thread::spawn(move || {
             let has_terminal = io::stdout().is_terminal() || io::stderr().is_terminal();
+            let mut prompter = options.terminal.take().map(|terminal| Prompter::new(ui.clone(), terminal));
             let mut screen: Box<dyn Screen> = match ui.format {
                 Format::Stream => Box::new(Lines(ui)),
-                _ if has_terminal => Box::new(live::Live::new(ui, verbose, agent)),
-                _ => Box::new(plain::Plain::new(ui, verbose)),
+                _ if has_terminal => Box::new(live::Live::new(ui, &options)),
+                _ => Box::new(plain::Plain::new(ui, &options)),
             };
             let mut next_frame = Instant::now() + FRAME;
             loop {
                 let written = match pending.recv_timeout(next_frame.saturating_duration_since(Instant::now()))
                 {
-                    Ok(Update::Event(event)) => screen.event(&event),
-                    Ok(Update::Result(result)) => screen.finish(&result),
+                    Ok(Update::Event(event)) => {
+                        prompter.iter_mut().for_each(|prompter| prompter.event(&event));
+                        screen.event(&event)
+                    }
+                    Ok(Update::Result(result)) => {
+                        prompter = None;
+                        screen.finish(&result)
+                    }
                     Ok(Update::Stopping) => {
                         screen.stopping();
                         Ok(())
@@ -66,7 +91,15 @@ impl View {
                 };
                 written.unwrap_or_else(|error| failed.request(error));
                 if Instant::now() >= next_frame {
-                    screen.frame();
+                    match prompter.as_mut().filter(|prompter| prompter.is_busy()) {
+                        Some(prompter) => {
+                            if !prompter.is_showing() {
+                                screen.make_room();
+                            }
+                            prompter.step().into_iter().for_each(|reply| drop(replies.send(reply)));
+                        }
+                        None => screen.frame(),
+                    }
                     next_frame = Instant::now() + FRAME;
                 }
             }
@@ -113,7 +146,11 @@ fn remark(event: &Event) -> Option<String> {
             )
         }
         Event::Denied(denial) => {
-            format!("{} {} {}", paint(WARN, "⊘ refused"), paint(BOLD, &denial.tool), denial.summary)
+            let why = match &denial.rule {
+                Some(rule) if denial.by != Decider::Person => paint(DIM, format!(" · {rule}")),
+                _ => String::new(),
+            };
+            format!("{} {} {}{why}", paint(WARN, "⊘ refused"), paint(BOLD, &denial.tool), denial.summary)
         }
         Event::Question { text } => {
             format!("{} {text} {}", paint(WARN, "? asked"), paint(DIM, "(told that nobody is there)"))
@@ -124,9 +161,10 @@ fn remark(event: &Event) -> Option<String> {
 }
 
 /// What stdout gets when it is not a terminal: the JSON object, or the answer alone.
-fn write_result(ui: &Ui, result: &TurnResult) -> Result<()> {
+fn write_result(ui: &Ui, result: &TurnResult, wants_output: bool) -> Result<()> {
     match &*result.answer {
         _ if ui.is_json() => ui.result(result),
+        _ if wants_output => result.output.iter().try_for_each(|output| ui.json(output)),
         "" => Ok(()),
         answer if answer.ends_with('\n') => ui.write(answer),
         answer => ui.write(&format!("{answer}\n")),
@@ -151,6 +189,14 @@ fn write_summary(ui: &Ui, result: &TurnResult) {
                 format!("  and {}", format::plural(result.files.len() - FILES_SHOWN, "more file")),
             ));
         }
+        lines.extend(
+            result
+                .worktree
+                .iter()
+                .map(|it| format!("  {} {}", paint(DIM, "worktree:"), format::worktree(it))),
+        );
+        lines
+            .extend(result.patch.iter().map(|it| format!("  {} {}", paint(DIM, "patch:"), format::path(it))));
         lines.push(format::resume_hint(id));
         ui.note(lines.join("\n"));
     }

@@ -1,6 +1,6 @@
 //! A turn as lines for a log: progress on stderr, and the answer once on stdout.
 
-use super::{Screen, remark, write_result, write_summary};
+use super::{Options, Screen, remark, write_result, write_summary};
 use crate::{
     cli::{format, ui::Ui},
     model::{Event, Result, TurnResult},
@@ -9,13 +9,14 @@ use crate::{
 pub struct Plain {
     ui: Ui,
     verbose: bool,
+    wants_output: bool,
     /// Text and reasoning so far, which `--verbose` shows unless it turns out to be the answer.
     said: String,
 }
 
 impl Plain {
-    pub fn new(ui: Ui, verbose: bool) -> Self {
-        Self { ui, verbose, said: String::new() }
+    pub fn new(ui: Ui, options: &Options) -> Self {
+        Self { ui, verbose: options.verbose, wants_output: options.wants_output, said: String::new() }
     }
 
     fn flush(&mut self) {
@@ -56,7 +57,7 @@ impl Screen for Plain {
     fn finish(&mut self, result: &TurnResult) -> Result<()> {
         self.said.truncate(self.said.strip_suffix(&*result.answer).map_or(usize::MAX, str::len));
         self.flush();
-        let written = write_result(&self.ui, result);
+        let written = write_result(&self.ui, result, self.wants_output);
         write_summary(&self.ui, result);
         written
     }

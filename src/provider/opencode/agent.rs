@@ -1,15 +1,22 @@
 //! A running OpenCode server of either generation.
 
-use std::path::Path;
+use std::{
+    collections::HashMap,
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use async_trait::async_trait;
 use semver::Version;
+use tokio::sync::Mutex;
 
 use super::{
     archive::Generation,
     driver::{Conversation, Turn},
     history::History,
     http::Server,
+    rules::Profiles,
+    session::Session,
     sse, v1, v2,
 };
 use crate::{
@@ -18,8 +25,44 @@ use crate::{
 };
 
 pub struct Agent {
-    pub server: Server,
-    pub version: Version,
+    server: Server,
+    version: Version,
+    /// From each workspace's latest catalog.
+    profiles: Mutex<HashMap<PathBuf, Arc<Profiles>>>,
+}
+
+impl Agent {
+    pub fn new(server: Server, version: Version) -> Self {
+        Self { server, version, profiles: Mutex::default() }
+    }
+
+    async fn load(&self, workspace: &Path) -> Result<(Catalog, Arc<Profiles>)> {
+        let server = self.server.in_workspace(workspace);
+        let (catalog, profiles) = match Generation::of(&self.version) {
+            Generation::First => v1::catalog(&server, workspace).await?,
+            Generation::Second => v2::catalog(&server).await?,
+        };
+        let profiles = Arc::new(profiles);
+        self.profiles.lock().await.insert(workspace.into(), profiles.clone());
+        Ok((catalog, profiles))
+    }
+
+    async fn converse<T: Turn>(
+        &self,
+        request: Open<'_>,
+        turn: impl FnOnce(Server, &str) -> T,
+    ) -> Result<Box<dyn provider::Conversation>> {
+        let (server, workspace) = (self.server.in_workspace(request.workspace), request.workspace.to_owned());
+        let known = self.profiles.lock().await.get(&workspace).cloned();
+        let profiles = match known {
+            Some(profiles) => profiles,
+            None => self.load(&workspace).await?.1,
+        };
+        let session = Session::open(&server, Generation::of(&self.version), request, &profiles);
+        let (events, session) = tokio::try_join!(sse::subscribe(&server, T::EVENTS_PATH), session)?;
+        let turn = turn(server.clone(), &session.id);
+        Ok(Box::new(Conversation { turn, server, session, workspace, events: Some(events) }))
+    }
 }
 
 #[async_trait]
@@ -29,11 +72,7 @@ impl provider::Agent for Agent {
     }
 
     async fn catalog(&self, workspace: &Path) -> Result<Catalog> {
-        let server = self.server.in_workspace(workspace);
-        match Generation::of(&self.version) {
-            Generation::First => v1::catalog(&server, workspace).await,
-            Generation::Second => v2::catalog(&server).await,
-        }
+        Ok(self.load(workspace).await?.0)
     }
 
     async fn check_events(&self, workspace: &Path) -> Result<()> {
@@ -61,27 +100,11 @@ impl provider::Agent for Agent {
     }
 
     async fn open(&self, request: Open<'_>) -> Result<Box<dyn provider::Conversation>> {
-        let server = self.server.in_workspace(request.workspace);
         match Generation::of(&self.version) {
             Generation::First => {
-                let turn = |session: &str| v1::Turn::new(server.clone(), session, request);
-                converse(&server, request, v1::find_or_create(&server, request), turn).await
+                self.converse(request, |server, id| v1::Turn::new(server, id, request)).await
             }
-            Generation::Second => {
-                let turn = |session: &str| v2::Turn::new(server.clone(), session);
-                converse(&server, request, v2::find_or_create(&server, request), turn).await
-            }
+            Generation::Second => self.converse(request, v2::Turn::new).await,
         }
     }
-}
-
-async fn converse<T: Turn>(
-    server: &Server,
-    request: Open<'_>,
-    session: impl Future<Output = Result<String>>,
-    turn: impl FnOnce(&str) -> T,
-) -> Result<Box<dyn provider::Conversation>> {
-    let (events, session) = tokio::try_join!(sse::subscribe(server, T::EVENTS_PATH), session)?;
-    let (server, workspace) = (server.clone(), request.workspace.into());
-    Ok(Box::new(Conversation { turn: turn(&session), server, session, workspace, events: Some(events) }))
 }

@@ -13,12 +13,14 @@ use tokio_util::sync::CancellationToken;
 use super::{
     http::{Call, Reply, Server},
     ledger::Ledger,
+    requests::Asked,
+    session::Session,
     sse::{self, Events},
     wire::FileDiff,
 };
 use crate::{
     model::{Code, Error, Prompt, Result},
-    provider::{self, Refusal, Signal, TurnLink},
+    provider::{self, Response, Signal, TurnLink},
 };
 
 const POLL_EVERY: Duration = Duration::from_millis(200);
@@ -42,7 +44,7 @@ pub trait Turn: Send + Sync + 'static {
 
     fn interrupt(server: &Server, session: &str) -> Call;
     fn prompt(&mut self, prompt: Prompt) -> Call;
-    fn refuse(&mut self, refusal: &Refusal) -> Call;
+    fn respond(&mut self, asked: &Asked, response: Response) -> Call;
     fn on_reply(&mut self, reply: Result<Reply>);
     fn on_event(&mut self, data: &str, ledger: &mut Ledger);
     fn progress(&self) -> Progress;
@@ -58,7 +60,7 @@ pub trait Turn: Send + Sync + 'static {
 pub struct Conversation<T> {
     pub turn: T,
     pub server: Server,
-    pub session: String,
+    pub session: Session,
     pub workspace: PathBuf,
     pub events: Option<Events>,
 }
@@ -66,15 +68,21 @@ pub struct Conversation<T> {
 #[async_trait]
 impl<T: Turn> provider::Conversation for Conversation<T> {
     fn session_id(&self) -> &str {
-        &self.session
+        &self.session.id
     }
 
     async fn run(mut self: Box<Self>, prompt: Prompt, link: TurnLink) -> Result<()> {
-        let TurnLink { signals, refusals, stop } = link;
-        let (server, session) = (self.server.clone(), self.session.clone());
-        let mut ledger = Ledger::new(&session, &self.workspace, signals);
+        let TurnLink { signals, responses, stop } = link;
+        let (server, session) = (self.server.clone(), self.session.id.clone());
+        let mut ledger =
+            Ledger::new(&session, &self.workspace, signals, std::mem::take(&mut self.session.interception));
+        for name in &ledger.requests.interception.forbidden {
+            ledger.send(Signal::Notice(format!(
+                "The subagent {name} is off, since its commands cannot be guarded here."
+            )));
+        }
         let followed = tokio::select! {
-            followed = self.follow(prompt, &mut ledger, refusals, &stop) => followed,
+            followed = self.follow(prompt, &mut ledger, responses, &stop) => followed,
             never = interrupt_on::<T>(&stop, &server, &session) => match never {},
         };
         ledger.mute();
@@ -86,6 +94,12 @@ impl<T: Turn> provider::Conversation for Conversation<T> {
             }
         };
         self.turn.settle(&mut ledger).await?;
+        if let Err(error) = self.session.restore_rules().await {
+            ledger.send(Signal::Notice(format!(
+                "The session will go on asking about each command. {}",
+                error.message
+            )));
+        }
         if ledger.changes.has_snapshot() {
             ledger.send(match self.turn.diffs(&ledger).await {
                 Ok(diffs) => Signal::Files(ledger.changes.with_diffs(&diffs)),
@@ -113,16 +127,24 @@ impl<T: Turn> Conversation<T> {
         &mut self,
         prompt: Prompt,
         ledger: &mut Ledger,
-        mut refusals: UnboundedReceiver<Refusal>,
+        mut responses: UnboundedReceiver<(String, Response)>,
         stop: &CancellationToken,
     ) -> Result<Result<()>> {
         let mut reply = self.turn.prompt(prompt).send().boxed().fuse();
-        let mut unsent = Vec::new();
         let (mut missed_events, mut next_poll, mut outage_start) = (false, None, None);
         loop {
+            ledger.pass_on_requests(false);
             let progress = if missed_events { Progress::Unsure } else { self.turn.progress() };
             let must_poll =
-                matches!(progress, Progress::Unsure) || self.events.is_none() || !unsent.is_empty();
+                matches!(progress, Progress::Unsure) || self.events.is_none() || ledger.requests.has_early();
+            let response_due =
+                ledger.requests.next_response().filter(|_| !missed_events).map(|(from, ..)| from);
+            // A timer would round a response that is due up to the next millisecond.
+            let response_due = response_due.map(async |from| {
+                if from > Instant::now() {
+                    sleep_until(from).await
+                }
+            });
             match progress {
                 Progress::Ended(outcome) => return Ok(outcome),
                 Progress::Stalled(_) if stop.is_cancelled() => return Ok(Ok(())),
@@ -143,14 +165,14 @@ impl<T: Turn> Conversation<T> {
                     None => (self.events, missed_events) = (None, true),
                 },
                 reply = &mut reply => self.turn.on_reply(reply),
-                Some(refusal) = refusals.recv() => {
-                    if self.turn.refuse(&refusal).done().await.is_err() {
-                        unsent.push(refusal);
-                    }
-                }
+                Some((id, response)) = responses.recv() => ledger.requests.decide(&id, response),
+                Some(()) = OptionFuture::from(response_due) => match self.respond(ledger).await {
+                    Err(error) if error.code == Code::RuntimeUnreachable => missed_events = true,
+                    sent => sent?,
+                },
                 Some(()) = OptionFuture::from(next_poll.map(sleep_until)) => {
                     let began = Instant::now();
-                    match self.recover(ledger, &mut unsent).await {
+                    match self.recover(ledger).await {
                         Ok(()) => (missed_events, outage_start) = (false, None),
                         Err(error) if error.code != Code::RuntimeUnreachable => return Err(error),
                         Err(error) if outage_start.get_or_insert(began).elapsed() > OUTAGE_LIMIT => {
@@ -165,17 +187,24 @@ impl<T: Turn> Conversation<T> {
         }
     }
 
+    async fn respond(&mut self, ledger: &mut Ledger) -> Result<()> {
+        let Some((_, asked, response)) = ledger.requests.next_response() else { return Ok(()) };
+        let answered = asked.id.clone();
+        self.turn.respond(asked, response).done().await?;
+        ledger.close_requests(|id| id == answered);
+        Ok(())
+    }
+
     /// Subscribes first and reads afterwards, so that nothing falls between the two.
-    async fn recover(&mut self, ledger: &mut Ledger, unsent: &mut Vec<Refusal>) -> Result<()> {
+    async fn recover(&mut self, ledger: &mut Ledger) -> Result<()> {
         if self.events.is_none() {
             self.events = sse::subscribe(&self.server, T::EVENTS_PATH).await.ok();
             ledger.gap();
         }
+        // The calls of requests that came before this reading are in it, if they exist at all.
+        let had_early = ledger.requests.has_early();
         self.turn.reconcile(ledger).await?;
-        while let Some(refusal) = unsent.last() {
-            self.turn.refuse(refusal).done().await?;
-            unsent.pop();
-        }
+        ledger.pass_on_requests(had_early);
         Ok(())
     }
 }

@@ -12,11 +12,13 @@ use std::{
 use serde_json::Value;
 use tokio::sync::mpsc::UnboundedSender;
 
-use super::{changes::Changes, tools};
-use crate::{
-    model::Usage,
-    provider::{Request, RequestKind, Signal},
+use super::{
+    changes::Changes,
+    requests::{Asked, Requests},
+    rules::Interception,
+    tools,
 };
+use crate::{model::Usage, provider::Signal};
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Voice {
@@ -27,6 +29,8 @@ pub enum Voice {
 pub struct ToolCall<'a> {
     pub step: &'a str,
     pub id: &'a str,
+    /// The model's own id for it, which requests refer to.
+    pub call: &'a str,
     pub name: Option<&'a str>,
     pub input: Option<&'a Value>,
     pub metadata: &'a Value,
@@ -44,6 +48,7 @@ pub enum ToolState<'a> {
 #[derive(Default)]
 struct Step {
     in_subagent: bool,
+    is_summary: bool,
     /// Its text is for the user: it is the root session's, and no summary.
     shown: bool,
     calls_tools: bool,
@@ -74,6 +79,7 @@ pub struct Ledger {
     /// The root, then its subagents.
     pub sessions: Vec<String>,
     pub changes: Changes,
+    pub requests: Requests,
     steps: HashMap<String, Step>,
     tools: HashMap<(String, String), Tool>,
     seen: HashSet<String>,
@@ -85,8 +91,14 @@ pub struct Ledger {
 }
 
 impl Ledger {
-    pub fn new(root: &str, workspace: &Path, signals: UnboundedSender<Signal>) -> Self {
+    pub fn new(
+        root: &str,
+        workspace: &Path,
+        signals: UnboundedSender<Signal>,
+        interception: Interception,
+    ) -> Self {
         Self {
+            requests: Requests::new(interception),
             signals,
             workspace: workspace.into(),
             sessions: vec![root.into()],
@@ -129,14 +141,27 @@ impl Ledger {
         self.steps.values_mut().flat_map(|step| step.parts.values_mut()).for_each(|part| part.gapped = true);
     }
 
-    pub fn step_started(&mut self, session: &str, id: &str, model: String, is_summary: bool) {
+    pub fn step_started(&mut self, session: &str, id: &str, model: String, agent: &str) {
         if self.steps.contains_key(id) {
             return;
         }
-        let in_subagent = session != self.sessions[0];
+        let (in_subagent, is_summary) = (session != self.sessions[0], agent == "compaction");
         let shown = !in_subagent && !is_summary && !self.muted;
-        self.steps.insert(id.into(), Step { in_subagent, shown, ..Step::default() });
-        self.send(if shown { Signal::Model(model) } else { Signal::Working });
+        self.steps.insert(id.into(), Step { in_subagent, is_summary, shown, ..Step::default() });
+        self.requests.step_started(id, agent);
+        if self.requests.interception.unseen.iter().any(|name| in_subagent && name == agent)
+            && self.is_new(format!("unseen {agent}"))
+        {
+            self.send(Signal::Notice(format!(
+                "On this server the guard cannot see the commands of the subagent {agent}."
+            )));
+        }
+        if !self.muted {
+            self.send(Signal::Step(model.clone()));
+        }
+        if shown {
+            self.send(Signal::Model(model));
+        }
     }
 
     pub fn knows_step(&self, id: &str) -> bool {
@@ -169,7 +194,9 @@ impl Ledger {
 
     pub fn spent(&mut self, session: &str, id: &str, usage: Usage) {
         if self.is_new(format!("spent {id}")) {
-            self.send(Signal::Spent { session: session.into(), usage });
+            let is_last = |step: &Step| !(step.in_subagent || step.is_summary || step.calls_tools);
+            let goes_on = !self.muted && !self.steps.get(id).is_some_and(is_last);
+            self.send(Signal::Spent { session: session.into(), usage, goes_on });
         }
     }
 
@@ -249,6 +276,11 @@ impl Ledger {
 
     pub fn tool(&mut self, call: ToolCall) {
         let Some(step) = self.steps.get_mut(call.step) else { return };
+        let is_running = matches!(call.state, ToolState::Running);
+        match call.input.filter(|input| is_running && input["command"].is_string()) {
+            None if is_running || matches!(call.state, ToolState::Announced) => {}
+            input => self.requests.shell_call(call.step, call.call, input),
+        }
         let number = self.tools.len() as u32 + 1;
         let tool = self
             .tools
@@ -286,7 +318,7 @@ impl Ledger {
                 delegates,
             });
         }
-        tool.finished = !matches!(call.state, ToolState::Running);
+        tool.finished = !is_running;
         let finished = tool.finished.then(|| std::mem::take(&mut tool.input));
         let edited = (finished.as_ref().zip(output)).is_some_and(|(input, output)| {
             self.changes.record_tool(&tool.name, input, call.metadata, output)
@@ -306,16 +338,27 @@ impl Ledger {
         }
     }
 
-    /// The whole command line of a call, of which a request may list only the pieces.
-    pub fn command(&self, step: &str, call: &str) -> Option<&str> {
-        self.tools.get(&(step.into(), call.into()))?.input["command"].as_str()
+    pub fn request(&mut self, asked: Asked) {
+        if self.owns(&asked.session) {
+            self.requests.add(asked);
+        }
     }
 
-    pub fn request(&mut self, id: String, session: String, kind: RequestKind) {
-        if self.owns(&session) && self.is_new(&id) {
+    pub fn pass_on_requests(&mut self, is_all_read: bool) {
+        for request in self.requests.take_ready(&self.sessions[0], is_all_read) {
             self.release_tools();
-            self.send(Signal::Request(Request { id, session, kind }));
+            self.send(Signal::Request(request));
         }
+    }
+
+    pub fn close_requests(&mut self, is_closed: impl Fn(&str) -> bool) {
+        self.requests.close(is_closed).into_iter().for_each(|id| self.send(Signal::Withdrawn(id)));
+    }
+
+    /// `open` is all that the agent still waits for.
+    pub fn reconcile_requests(&mut self, open: Vec<Asked>) {
+        self.close_requests(|id| open.iter().all(|asked| asked.id != id));
+        open.into_iter().for_each(|asked| self.request(asked));
     }
 
     pub fn retry(&mut self, session: &str, attempt: u32, at_ms: f64, message: &str, status: Option<u16>) {

@@ -10,6 +10,9 @@ mod history;
 mod http;
 mod ledger;
 mod patch;
+mod requests;
+mod rules;
+mod session;
 mod setup;
 mod sse;
 mod tools;
@@ -63,8 +66,8 @@ impl Provider for OpenCode {
         &[Run, Resume, Attach, Agents, Attachments, Chat, History]
     }
 
-    fn survey(&self, env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey> {
-        setup::survey(env, workspace, model)
+    fn survey(&self, env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey> {
+        setup::survey(env, workspace, models)
     }
 
     /// Version 2 can take over version 1's data but not the reverse, so 1 is safe until 2 has run.
@@ -123,7 +126,7 @@ impl Provider for OpenCode {
         ))
     }
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Launch {
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch> {
         let port = listen.port.to_string();
         let mut args = ["serve", "--hostname", listen.hostname, "--port", &port].map(String::from).to_vec();
         let mut env = env.clone();
@@ -140,7 +143,10 @@ impl Provider for OpenCode {
             // Not on 2, where the model can pick any other model for a subagent.
             env.insert("OPENCODE_MODELS_PATH".into(), file.display().to_string());
         }
-        Launch { args, creates: Some(Folders::new(&env).database), env }
+        if let Some(places) = listen.interception {
+            setup::interception::install(&mut env, archive::Generation::of(version), places, listen.folder)?;
+        }
+        Ok(Launch { args, creates: Some(Folders::new(&env).database), env })
     }
 
     fn ready_url(&self, line: &str) -> Option<String> {
@@ -204,7 +210,7 @@ impl Provider for OpenCode {
             let Ok(version) = tokio::time::timeout(limit, probe(&server, paths)).await else { continue };
             let version = version?;
             self.require_supported(&version)?;
-            return Ok(Arc::new(agent::Agent { server, version }));
+            return Ok(Arc::new(agent::Agent::new(server, version)));
         }
         Err(server.unreachable(PROBE_PHASE, "it accepted the connection but never answered"))
     }

@@ -4,14 +4,25 @@ use std::path::Path;
 
 use serde_json::Value;
 
+use super::archive::Generation;
+
+pub const SHELL: &str = "shell";
 pub const SUBAGENT: &str = "subagent";
 
 pub fn common_name(tool: &str) -> &str {
     match tool {
-        "bash" => "shell",
+        "bash" => SHELL,
         "task" => SUBAGENT,
         "apply_patch" => "patch",
         other => other,
+    }
+}
+
+pub fn native_name(tool: &str, generation: Generation) -> &str {
+    match (tool, generation) {
+        (SHELL, Generation::First) => "bash",
+        (SUBAGENT, Generation::First) => "task",
+        _ => tool,
     }
 }
 

@@ -87,7 +87,14 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
         Action::Fork { name } => {
             let cleaner = target.cleaner();
             let native = indexed(history.fork(native_id).await?, access, &cleaner);
+            let worktree = session.worktree.filter(|worktree| worktree.workspace == native.workspace_path);
             let fork = Session {
+                workspace_path: if worktree.is_some() {
+                    session.workspace_path
+                } else {
+                    native.workspace_path.clone()
+                },
+                worktree,
                 name: name.map(|name| cleaner.clean(&name)),
                 model: session.model,
                 agent: session.agent,

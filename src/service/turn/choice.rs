@@ -11,6 +11,7 @@ use crate::{
 #[derive(Default)]
 pub struct Wanted<'a> {
     pub model: Option<String>,
+    pub fallback_model: Option<String>,
     pub agent: Option<String>,
     pub earlier: Option<&'a Session>,
     pub files: &'a [Attachment],
@@ -20,6 +21,8 @@ pub struct Wanted<'a> {
 pub struct Choice {
     /// `None` where nothing names one, and the agent's own default applies.
     pub model: Option<String>,
+    /// Another model, for when that one fails.
+    pub fallback: Option<String>,
     pub agent: String,
 }
 
@@ -63,25 +66,32 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
         })?;
     let given_model = wanted.model.as_deref().or(wanted.earlier.and_then(|session| session.model.as_deref()));
     let model = given_model.or(agent.model.as_deref()).or(catalog.configured_model.as_deref());
-    let choice = Choice { model: model.map(String::from), agent: agent.name.clone() };
-    let known = || catalog.models.iter().map(|model| model.id.as_str());
-    match catalog.models.iter().find(|model| choice.model_id().is_none_or(|id| id == model.id)) {
-        Some(model) if choice.model.is_some() => {
-            return require_fit(model, &choice, wanted.files).map(|()| choice);
-        }
-        Some(_) => return Ok(choice),
-        None => {}
+    require_model(catalog, model, given_model.is_some(), wanted.files)?;
+    let fallback = wanted.fallback_model.as_deref().filter(|fallback| Some(*fallback) != model);
+    fallback.iter().try_for_each(|fallback| require_model(catalog, Some(fallback), true, wanted.files))?;
+    Ok(Choice {
+        model: model.map(String::from),
+        fallback: fallback.map(String::from),
+        agent: agent.name.clone(),
+    })
+}
+
+/// `None` is the agent's own default, which any model can be.
+fn require_model(catalog: &Catalog, model: Option<&str>, is_given: bool, files: &[Attachment]) -> Result<()> {
+    let id = model.and_then(|model| model.split('#').next());
+    if let Some(found) = catalog.models.iter().find(|known| id.is_none_or(|id| id == known.id)) {
+        return model.map_or(Ok(()), |model| require_fit(found, model, files));
     }
-    let message = match (choice.model_id(), given_model) {
-        (None, _) => "The agent has no model to use.".into(),
-        (Some(id), Some(_)) => format!("There is no model `{id}`, or its provider has no credentials."),
-        (Some(id), None) => {
+    let message = match id {
+        None => "The agent has no model to use.".into(),
+        Some(id) if is_given => format!("There is no model `{id}`, or its provider has no credentials."),
+        Some(id) => {
             format!("The configured model `{id}` does not exist, or its provider has no credentials.")
         }
     };
     let next = match catalog.models.is_empty() {
         true => "Log in to a model provider with the agent, or export that provider's API key.".into(),
-        false => Error::choices(choice.model_id().unwrap_or_default(), known()),
+        false => Error::choices(id.unwrap_or_default(), catalog.models.iter().map(|model| model.id.as_str())),
     };
     Err(Error::new(Code::ModelUnknown, message, next))
 }
@@ -108,8 +118,8 @@ fn require_loaded(deny: &Deny, catalog: &Catalog) -> Result<()> {
     ))
 }
 
-fn require_fit(model: &ModelInfo, choice: &Choice, files: &[Attachment]) -> Result<()> {
-    let variant = choice.model.as_deref().and_then(|model| Some(model.split_once('#')?.1));
+fn require_fit(model: &ModelInfo, name: &str, files: &[Attachment]) -> Result<()> {
+    let variant = name.split_once('#').map(|(_, variant)| variant);
     if let Some(variant) = variant.filter(|variant| !model.variants.iter().any(|known| known == variant)) {
         let next = if model.variants.is_empty() {
             "Leave it out.".into()

@@ -1,8 +1,14 @@
 //! The one turn function. Every way to send a prompt, to any agent, comes through here.
 
+mod approvals;
+mod budget;
+mod changes;
 pub mod choice;
+mod desk;
 mod report;
+mod rounds;
 mod running;
+mod schema;
 mod watchdog;
 
 use std::time::Duration;
@@ -10,24 +16,18 @@ use std::time::Duration;
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::time::sleep;
 
-pub use self::running::Running;
-use self::{report::Report, watchdog::Watchdog};
+use self::{budget::Budget, report::Report, rounds::Rounds};
+pub use self::{changes::Changes, desk::Desk, running::Running, schema::Schema};
 use crate::{
-    model::{Code, Error, Event, Limits, Prompt, Result, Session, Status, Stop, TurnResult},
-    provider::{Conversation, Open, Refusal, RequestKind, Signal, TurnLink},
+    model::{Asking, Code, Error, Event, Limits, Policy, Prompt, Result, Session, Status, Stop, TurnResult},
+    provider::{Open, Signal},
     runtime::{Lease, Target},
-    service::{Services, sessions},
+    service::{Services, git::snapshot::Snapshot, sessions},
 };
 
-/// How long an agent gets to confirm that it has stopped a turn.
-const STOP_GRACE: Duration = Duration::from_secs(8);
 pub const TITLE_CHARS: usize = 80;
-const NO_APPROVER: &str = "Refused: this run is unattended, so nobody can approve this. \
-    Do not try to get around it. Go on without it, and say what was left undone.";
-const NO_ANSWERER: &str = "Nobody is there to answer: this run is unattended. \
-    Make the most reasonable choice, say which one you made, and go on.";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
@@ -37,9 +37,26 @@ pub struct TurnRequest {
     pub session_id: Option<String>,
     pub prompt: Prompt,
     pub model: Option<String>,
+    pub fallback_model: Option<String>,
     pub agent: Option<String>,
     pub name: Option<String>,
     pub limits: Limits,
+    pub asking: Asking,
+    pub policy: Policy,
+    pub schema: Option<Schema>,
+    pub changes: Option<Changes>,
+}
+
+/// What the parts of a running turn share.
+struct Turn<'a> {
+    services: &'a Services,
+    target: &'a Target,
+    lease: &'a Lease,
+    stop: &'a Stop,
+    session_id: &'a str,
+    limits: Limits,
+    asking: Asking,
+    policy: Policy,
 }
 
 /// What a turn holds until its end, however it ends.
@@ -48,6 +65,8 @@ struct Held {
     lease: Option<Lease>,
     /// The session as it was before this turn.
     session: Option<Session>,
+    changes: Option<Changes>,
+    before: Option<Snapshot>,
 }
 
 /// Always ends, and always with a result that agrees with the index.
@@ -67,18 +86,24 @@ pub async fn run(
         })
     });
     let mut held = Held::default();
-    let outcome = attempt(services, request, stop, &mut report, &mut held).await;
+    let mut outcome = attempt(services, request, stop, &mut report, &mut held).await;
     let failure = outcome.as_ref().err().map(|error| error.code);
     timer.inspect(|timer| timer.abort());
     if let Some(lease) = &held.lease {
         let strays = lease.end_strays().await;
         if strays > 0 {
-            report.signal(Signal::Notice(format!(
-                "Processes that the turn left running were stopped: {strays}."
-            )));
+            report.notice(&format!("Processes that the turn left running were stopped: {strays}."));
         }
         if matches!(failure, Some(Code::RuntimeUnreachable | Code::RuntimeLost)) {
             lease.retire();
+        }
+    }
+    if let Some(changes) = &held.changes
+        && let Err(error) = changes.after(held.before, &mut report).await
+    {
+        match outcome {
+            Ok(()) => outcome = Err(error),
+            Err(_) => report.notice(&error.message),
         }
     }
     // Nothing was sent, so the session keeps the outcome of its last real turn.
@@ -104,8 +129,22 @@ async fn attempt(
     report: &mut Report<'_>,
     held: &mut Held,
 ) -> Result<()> {
-    let Services { pool, turns } = services;
-    let TurnRequest { target, session_id, prompt, model, agent, name, limits } = request;
+    let Services { pool, turns, .. } = services;
+    let TurnRequest {
+        target,
+        session_id,
+        prompt,
+        model,
+        fallback_model,
+        agent,
+        name,
+        limits,
+        asking,
+        policy,
+        schema,
+        changes,
+    } = request;
+    held.changes = changes;
     held.session = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
     let earlier = held.session.clone();
     earlier.iter().for_each(|session| turns.enter(&session.id, stop));
@@ -117,6 +156,7 @@ async fn attempt(
     }
     let wanted = choice::Wanted {
         model,
+        fallback_model,
         agent,
         earlier: earlier.as_ref(),
         files: &prompt.files,
@@ -124,6 +164,12 @@ async fn attempt(
     };
     let (choice, catalog) = stop.unless(lease.closing().unless(choice::choose(lease, &wanted))).await?;
     report.also_mask(catalog.secrets.iter().chain(lease.password()));
+    let budget = Budget::new(limits, &catalog);
+    let first_model = choice.model.as_ref().or(catalog.fallback_model.as_ref());
+    first_model.into_iter().chain(&choice.fallback).try_for_each(|model| budget.require_price(model))?;
+    if let Some(changes) = &held.changes {
+        held.before = stop.unless(changes.before(&target.workspace, &pool.index.hosts.dir)).await?;
+    }
     let stored = report.stored.clone();
     let title = stored
         .line(prompt.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default(), TITLE_CHARS);
@@ -133,16 +179,26 @@ async fn attempt(
         title: &title,
         model: choice.model.as_deref(),
         agent: &choice.agent,
+        is_guarded: policy.guard,
+        is_managed: target.server().is_none(),
     };
     let conversation = stop.unless(lease.closing().unless(lease.agent().open(open))).await;
     let conversation = conversation.map_err(|error| {
         earlier.iter().fold(error, |error, session| sessions::elsewhere(error, session, &target))
     })?;
 
-    let before = match earlier {
+    let before = match &earlier {
         // Read again, since it can be renamed or shared while its runtime starts.
         Some(session) => Session { status: session.status, ..pool.index.session(&session.id)? },
-        None => Session { title, ..target.new_session(conversation.session_id()) },
+        None => {
+            let isolation = held.changes.as_ref().and_then(|changes| changes.isolation.as_ref());
+            Session {
+                title: title.clone(),
+                workspace_path: isolation.map_or(&target.workspace, |isolation| &isolation.checkout).clone(),
+                worktree: isolation.map(|isolation| isolation.worktree.clone()),
+                ..target.new_session(conversation.session_id())
+            }
+        }
     };
     turns.enter(&before.id, stop);
     held.session = Some(before.clone());
@@ -161,59 +217,9 @@ async fn attempt(
     pool.index.begin_turn(&session, &lease.reference().runtime_id)?;
     report.started(&session, &choice.agent, lease.reference());
     choice.model_id().into_iter().for_each(|model| report.signal(Signal::Model(model.into())));
-    converse(conversation, prompt, lease, limits, stop, report).await
-}
-
-async fn converse(
-    conversation: Box<dyn Conversation>,
-    prompt: Prompt,
-    lease: &Lease,
-    limits: Limits,
-    stop: &Stop,
-    report: &mut Report<'_>,
-) -> Result<()> {
-    let session = conversation.session_id().to_owned();
-    let ((signals, mut signalled), (refuse, refusals)) =
-        (mpsc::unbounded_channel(), mpsc::unbounded_channel());
-    let mut turn = conversation.run(prompt, TurnLink { signals, refusals, stop: stop.token() });
-    let mut watchdog = Watchdog::new(limits);
-    let overdue = async {
-        stop.requested().await;
-        sleep(STOP_GRACE).await;
-    };
-    tokio::pin!(overdue);
-    let mut pass_on = |signal: Signal| {
-        match &signal {
-            Signal::ToolStarted { .. } => lease.runs_tools_in(&session),
-            Signal::Request(request) => {
-                let message =
-                    if matches!(request.kind, RequestKind::Questions(_)) { NO_ANSWERER } else { NO_APPROVER };
-                let _ = refuse.send(Refusal { request: request.clone(), message });
-            }
-            _ => {}
-        }
-        report.signal(signal);
-    };
-    let outcome = loop {
-        tokio::select! {
-            biased;
-            reason = lease.closing().requested(), if stop.reason().is_none() => stop.request(reason),
-            Some(signal) = signalled.recv() => {
-                if let Err(reason) = watchdog.observe(&signal) {
-                    stop.request(reason);
-                }
-                pass_on(signal);
-            }
-            outcome = &mut turn => break outcome,
-            () = lease.gone() => break Ok(()),
-            () = &mut overdue => {
-                lease.retire();
-                pass_on(Signal::Notice("The agent did not confirm that the turn has stopped.".into()));
-                break Ok(());
-            }
-            reason = watchdog.silence(), if stop.reason().is_none() => stop.request(reason),
-        }
-    };
-    std::iter::from_fn(|| signalled.try_recv().ok()).for_each(pass_on);
-    stop.reason().map_or(outcome, Err)
+    let turn =
+        Turn { services, target: &target, lease, stop, session_id: &session.id, limits, asking, policy };
+    Rounds { turn, open, fallback: choice.fallback.as_deref(), schema, budget }
+        .run(conversation, prompt, report)
+        .await
 }

@@ -1,10 +1,17 @@
 //! Cleans a provider's signals and turns them into events, index rows and the turn's result.
 
-use std::{collections::HashMap, time::Instant};
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Instant,
+};
 
 use crate::{
-    model::{Code, Denial, Error, Event, Result, RuntimeRef, Session, TurnResult},
-    provider::{RequestKind, Signal},
+    model::{
+        Change, Code, Decider, Decision, Denial, Error, Event, FileChange, Resolution, Result, RuntimeRef,
+        Session, TurnResult,
+    },
+    policy::Finding,
+    provider::{Permission, Signal},
     runtime::Target,
     store::{Index, Moment},
     text::{Clean, CleanStream, Cleaner},
@@ -12,7 +19,35 @@ use crate::{
 
 const NAME_CHARS: usize = 200;
 const LINE_CHARS: usize = 500;
-const DENIAL_REASON: &str = "needs approval, and the run is unattended";
+
+/// What was decided about a permission request.
+pub struct Ruling {
+    pub is_allowed: bool,
+    pub by: Decider,
+    pub reason: String,
+    pub finding: Option<Finding>,
+}
+
+/// What came of one prompt.
+#[derive(Default)]
+pub struct Round {
+    /// Its last block of text, not cleaned.
+    pub answer: String,
+    pub called_model: bool,
+    used_tools: bool,
+    block: String,
+}
+
+impl Round {
+    /// An agent calls this a success.
+    pub fn require_content(&self) -> Result<()> {
+        if self.answer.is_empty() && !self.used_tools {
+            let next = "Try again, or choose another model with --model.";
+            return Err(Error::new(Code::ModelEmpty, "The model returned nothing and did nothing.", next));
+        }
+        Ok(())
+    }
+}
 
 pub struct Report<'a> {
     index: &'a Index,
@@ -21,15 +56,17 @@ pub struct Report<'a> {
     redact: bool,
     /// For the index, which is redacted whatever the config says.
     pub stored: Cleaner,
-    shown: Cleaner,
+    pub shown: Cleaner,
     text: CleanStream,
     reasoning: CleanStream,
     /// The text since the last block ended.
     block: Clean,
     running_tools: HashMap<u32, (String, Instant)>,
-    used_tools: bool,
+    round: Round,
+    /// What the rounds before this one changed.
+    earlier_files: Vec<FileChange>,
     began: Instant,
-    result: TurnResult,
+    pub result: TurnResult,
 }
 
 impl<'a> Report<'a> {
@@ -47,7 +84,8 @@ impl<'a> Report<'a> {
             shown,
             block: Clean::default(),
             running_tools: HashMap::new(),
-            used_tools: false,
+            round: Round::default(),
+            earlier_files: Vec::new(),
             began: Instant::now(),
             result: TurnResult::new(&target.provider_id),
         }
@@ -83,10 +121,22 @@ impl<'a> Report<'a> {
         }
     }
 
+    pub fn emit(&self, event: Event) {
+        (self.emit)(event);
+    }
+
+    pub fn notice(&self, message: &str) {
+        self.emit(Event::Notice { message: self.line(message) });
+    }
+
     fn translate(&mut self, signal: Signal) -> Option<Event> {
         let text_event = |text: Clean, event: fn(Clean) -> Event| (!text.is_empty()).then(|| event(text));
         Some(match signal {
-            Signal::Working => return None,
+            Signal::Working | Signal::Request(_) | Signal::Withdrawn(_) => return None,
+            Signal::Step(_) => {
+                self.round.called_model = true;
+                return None;
+            }
             Signal::Model(model) => {
                 let model =
                     Some(self.name(&model)).filter(|model| self.result.model.as_ref() != Some(model))?;
@@ -95,6 +145,7 @@ impl<'a> Report<'a> {
                 Event::Model { model }
             }
             Signal::Text(text) => {
+                self.round.block.push_str(&text);
                 let text = self.text.push(&text);
                 self.block.push(&text);
                 text_event(text, |text| Event::Text { text })?
@@ -103,15 +154,16 @@ impl<'a> Report<'a> {
                 let text = self.text.finish();
                 self.block.push(&text);
                 text_event(text, |text| Event::Text { text }).into_iter().for_each(self.emit);
+                let said = std::mem::take(&mut self.round.block);
                 let block = Some(std::mem::take(&mut self.block)).filter(|block| !block.is_empty())?;
                 if !block.trim().is_empty() {
-                    self.result.answer = block;
+                    (self.result.answer, self.round.answer) = (block, said);
                 }
                 Event::TextEnd
             }
             Signal::TextReset => {
                 self.text.finish();
-                self.block = Clean::default();
+                (self.block, self.round.block) = Default::default();
                 Event::TextReset
             }
             Signal::Reasoning(text) => {
@@ -119,7 +171,7 @@ impl<'a> Report<'a> {
             }
             Signal::ReasoningEnd => text_event(self.reasoning.finish(), |text| Event::Reasoning { text })?,
             Signal::ToolStarted { id, tool, summary, subagent, .. } => {
-                self.used_tools = true;
+                self.round.used_tools = true;
                 let event =
                     Event::ToolStarted { id, tool: self.name(&tool), summary: self.line(&summary), subagent };
                 self.running_tools.insert(id, (tool, Instant::now()));
@@ -140,43 +192,62 @@ impl<'a> Report<'a> {
                 self.remember(Moment::Retry { attempt });
                 Event::Retry { attempt, wait_ms: wait.as_millis() as u64, message: self.line(&message) }
             }
-            Signal::Request(request) => self.refused(request.kind),
             Signal::Files(files) => {
-                self.result.files = files.into_iter().map(|file| file.clean(&self.shown)).collect();
+                self.result.files =
+                    combined(&self.earlier_files, files.into_iter().map(|file| file.clean(&self.shown)));
                 return None;
             }
             Signal::Notice(message) => Event::Notice { message: self.line(&message) },
         })
     }
 
-    fn refused(&mut self, request: RequestKind) -> Event {
-        match request {
-            RequestKind::Questions(questions) => {
-                self.remember(Moment::Question);
-                Event::Question { text: self.line(&questions.join(" ")) }
-            }
-            RequestKind::Permission { tool, summary } => {
-                self.remember(Moment::Denied { tool: self.name(&tool), summary: self.name(&summary) });
-                let denial = Denial {
-                    tool: self.name(&tool),
-                    summary: self.line(&summary),
-                    reason: self.line(DENIAL_REASON),
-                };
-                self.result.denials.push(denial.clone());
-                Event::Denied(denial)
-            }
+    pub fn unanswered(&self, question: &str) {
+        self.remember(Moment::Question);
+        self.emit(Event::Question { text: self.line(question) });
+    }
+
+    pub fn ruled(&mut self, Permission { tool, detail, .. }: &Permission, ruling: Ruling) {
+        let Ruling { is_allowed, by, reason, finding } = ruling;
+        let (tool, rule) = (self.name(tool), finding.map(|finding| self.name(&finding.rule)));
+        self.save(|index, id| {
+            index.add_decision(&Decision {
+                at: jiff::Timestamp::now(),
+                session_id: id.into(),
+                tool: tool.clone(),
+                summary: self.name(detail),
+                decision: if is_allowed { Resolution::Allowed } else { Resolution::Denied },
+                by,
+                rule: rule.clone(),
+                reason: self.name(&reason),
+            })
+        });
+        if !is_allowed {
+            self.remember(Moment::Denied { tool: tool.clone(), summary: self.name(detail) });
+            let denial = Denial { tool, summary: self.line(detail), reason: self.line(&reason), by, rule };
+            self.result.denials.push(denial.clone());
+            self.emit(Event::Denied(denial));
         }
     }
 
-    pub fn finish(mut self, outcome: Result<()>) -> TurnResult {
+    /// With `is_void`, text that was cut off is dropped, since another model will say it.
+    pub fn end_round(&mut self, is_void: bool) -> Round {
         self.signal(Signal::ReasoningEnd);
-        self.signal(Signal::TextEnd);
+        self.signal(if is_void && !self.round.block.is_empty() {
+            Signal::TextReset
+        } else {
+            Signal::TextEnd
+        });
         let mut unfinished: Vec<_> = self.running_tools.keys().copied().collect();
         unfinished.sort_unstable();
         unfinished
             .into_iter()
             .for_each(|id| self.signal(Signal::ToolFinished { id, error: Some("stopped".into()) }));
-        let mut error = outcome.and_then(|()| self.judge()).err();
+        self.earlier_files = self.result.files.clone();
+        std::mem::take(&mut self.round)
+    }
+
+    pub fn finish(self, outcome: Result<()>) -> TurnResult {
+        let mut error = outcome.and_then(|()| self.require_no_refusal()).err();
         if let Some(id) = &self.result.session_id {
             let failure = error.as_ref().map(|error| error.clean(&self.stored));
             let saved = self.index.end_turn(id, failure.as_ref(), self.result.usage, self.result.files.len());
@@ -190,35 +261,34 @@ impl<'a> Report<'a> {
         self.result.ended(error.map(|error| error.clean(&self.shown)), self.began.elapsed())
     }
 
-    /// What agents call success and a caller would not.
-    fn judge(&self) -> Result<()> {
-        if let Some(first) = self.result.denials.first() {
-            let others = match self.result.denials.len() - 1 {
-                0 => String::new(),
-                count => format!(" (and {count} more)"),
-            };
-            let message = format!(
-                "A request was refused because nobody could approve it: {} `{}`{others}.",
-                first.tool, first.summary
-            );
-            return Err(Error::new(
-                Code::RequestDenied,
-                message,
-                "Allow it in the agent's permission config, or do that step yourself.",
-            ));
-        }
-        if self.result.answer.is_empty() && !self.used_tools {
-            let next = "Try again, or choose another model with --model.";
-            return Err(Error::new(Code::ModelEmpty, "The model returned nothing and did nothing.", next));
-        }
-        Ok(())
+    /// A person's refusal is no failure: they know of it.
+    fn require_no_refusal(&self) -> Result<()> {
+        let mut refused = self.result.denials.iter().filter(|denial| denial.by != Decider::Person);
+        let Some(Denial { tool, summary, reason, by, .. }) = refused.next() else { return Ok(()) };
+        let others = match refused.count() {
+            0 => String::new(),
+            count => format!(" Other refusals: {count}."),
+        };
+        let next = match by {
+            Decider::Guard => {
+                "Run on a terminal to approve it, name it in `policy.allow`, or do that step yourself."
+            }
+            Decider::Policy => "Do that step yourself, or change `policy.deny`.",
+            Decider::Timeout => "Resume the session to be asked again.",
+            _ => "Pass --on-ask allow, allow it in the agent's permission config, or do that step yourself.",
+        };
+        Err(Error::new(
+            Code::RequestDenied,
+            format!("The {tool} request `{summary}` was refused: {reason}.{others}"),
+            next,
+        ))
     }
 
     fn name(&self, text: &str) -> Clean {
         self.stored.line(text, NAME_CHARS)
     }
 
-    fn line(&self, text: &str) -> Clean {
+    pub fn line(&self, text: &str) -> Clean {
         self.shown.line(text, LINE_CHARS)
     }
 
@@ -232,4 +302,17 @@ impl<'a> Report<'a> {
             tracing::warn!("{}", error.message);
         }
     }
+}
+
+fn combined(earlier: &[FileChange], later: impl Iterator<Item = FileChange>) -> Vec<FileChange> {
+    let mut all: BTreeMap<_, _> = earlier.iter().map(|file| (file.path.clone(), file.clone())).collect();
+    for mut file in later {
+        if let Some(before) = all.get(&file.path) {
+            (file.additions, file.deletions) =
+                (file.additions + before.additions, file.deletions + before.deletions);
+            file.change = if file.change == Change::Deleted { file.change } else { before.change };
+        }
+        all.insert(file.path.clone(), file);
+    }
+    all.into_values().collect()
 }

@@ -32,9 +32,13 @@ impl Watchdog {
         }
     }
 
+    pub fn restart(&mut self) {
+        self.quiet_since = Instant::now();
+    }
+
     /// Fails if the next retry would come after the budget has run out.
     pub fn observe(&mut self, signal: &Signal) -> Result<()> {
-        self.quiet_since = Instant::now();
+        self.restart();
         match signal {
             Signal::ToolStarted { id, delegates: false, .. } => drop(self.running_tools.insert(*id)),
             Signal::ToolFinished { id, .. } => drop(self.running_tools.remove(id)),

@@ -8,7 +8,8 @@ use crate::{config::allowlist, provider::opencode::wire::model_parts};
 const CATALOG_PROVIDERS: &str = include_str!("../../../../assets/opencode/catalog-providers.txt");
 
 /// True if a model is chosen, and every model that anything names is described by the config alone.
-pub fn is_unneeded(configs: &[&Value], chosen: Option<&str>) -> bool {
+/// `chosen` starts with the turn's own model, which is empty if it has none.
+pub fn is_unneeded(configs: &[&Value], chosen: &[&str]) -> bool {
     let is_own = |name: &str| {
         let (provider, model, _) = model_parts(name);
         let describes = |config: &&Value| {
@@ -23,9 +24,10 @@ pub fn is_unneeded(configs: &[&Value], chosen: Option<&str>) -> bool {
         .iter()
         .flat_map(|config| owners(config))
         .flat_map(|(_, owner)| [&owner["model"], &owner["small_model"]]);
-    let has_choice = chosen.is_some() || configs.iter().any(|config| config["model"].is_string());
+    let has_choice = chosen.first().is_some_and(|model| !model.is_empty())
+        || configs.iter().any(|config| config["model"].is_string());
     has_choice
-        && chosen.is_none_or(is_own)
+        && chosen.iter().all(|model| model.is_empty() || is_own(model))
         && named.filter(|name| !name.is_null()).all(|name| name.as_str().is_some_and(is_own))
         && configs.iter().all(|config| config["plugin"].is_null())
 }

@@ -39,3 +39,12 @@ pub fn of(config: &Value, file: &Path) -> Vec<Deny> {
     }
     denies
 }
+
+/// Each setting that asks or denies, as text that can be compared.
+pub fn restrictions(config: &Value) -> impl Iterator<Item = String> {
+    let settings = owners(config).flat_map(|(agent, owner)| {
+        ["permission", "permissions", "policies", "tools"]
+            .map(|key| format!("{agent:?} {key} {}", owner[key]))
+    });
+    settings.filter(|text| ["\"deny\"", "\"ask\"", "false"].iter().any(|word| text.contains(word)))
+}

@@ -4,6 +4,7 @@ mod catalog;
 mod denies;
 mod document;
 mod folders;
+pub mod interception;
 mod reader;
 mod risks;
 
@@ -25,19 +26,32 @@ const CLOUD_VARIABLES: &str = include_str!("../../../../assets/opencode/cloud-va
 const PATH_VARIABLES: &[&str] =
     &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_TUI_CONFIG", "OPENCODE_MODELS_PATH"];
 
-pub fn survey(env: &Environment, workspace: &Path, model: Option<&str>) -> Result<Survey> {
+pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey> {
     let mut reader = Reader { env, workspace, found: Found::default(), root: None };
     reader.user()?;
     let user_digest = std::mem::take(&mut reader.found.digest).finish();
     // OpenCode decides once whether a folder is in a repository.
     reader.found.digest.add(format!("{:?}", files::git_root(workspace)));
     // OpenCode 2 looks in every folder up to the file system's root.
+    let mut by_folder = Vec::new();
     for dir in workspace.ancestors() {
+        let known = reader.found.project.len();
         reader.root = Some(dir).filter(|dir| !is_same_dir(dir, &env.home));
         reader.project(dir)?;
+        by_folder.push(known..reader.found.project.len());
     }
-    let Found { risks, mut variables, secrets, digest, user, project, has_login, has_code, denies } =
-        reader.found;
+    let Found {
+        risks,
+        mut variables,
+        secrets,
+        digest,
+        user,
+        project,
+        has_login,
+        has_code,
+        denies,
+        restrictions,
+    } = reader.found;
     let documents: Vec<_> = user.iter().chain(&project).collect();
     let providers = documents.iter().flat_map(|config| ["provider", "providers"].map(|key| &config[key]));
     let declared =
@@ -47,7 +61,7 @@ pub fn survey(env: &Environment, workspace: &Path, model: Option<&str>) -> Resul
     for line in CLOUD_VARIABLES.lines().filter(|line| !line.starts_with('#')) {
         let Some((id, names)) = line.split_once(' ') else { continue };
         // The repository's choice of a model alone, which needs no trust, unlocks no account.
-        if is_model_of(model, id)
+        if models.iter().any(|model| is_model_of(Some(model), id))
             || user.iter().any(|config| chooses(config, id))
             || documents.iter().any(|config| defines(config, id))
         {
@@ -62,8 +76,16 @@ pub fn survey(env: &Environment, workspace: &Path, model: Option<&str>) -> Resul
     // Plugins can use any model, and a login can bring config of its own.
     let has_own_catalog = env.vars.keys().any(|name| name.starts_with("OPENCODE_MODELS_"));
     let is_self_contained =
-        !has_code && !has_login && !has_own_catalog && catalog::is_unneeded(&documents, model);
+        !has_code && !has_login && !has_own_catalog && catalog::is_unneeded(&documents, models);
+    // OpenCode 1 reads no further up than the repository's top.
+    by_folder.truncate(
+        files::git_root(workspace).map_or(usize::MAX, |_| files::up_to_git_root(workspace).count()),
+    );
+    let nearest_last = by_folder.into_iter().rev().flat_map(|found| &project[found]);
+    let is_read = env.var("OPENCODE_DISABLE_PROJECT_CONFIG").is_none();
     Ok(Survey {
+        interception: interception::places(user.iter().chain(nearest_last.filter(|_| is_read)), &env.vars),
+        restrictions,
         is_self_contained,
         has_model_setup,
         denies,

@@ -29,6 +29,7 @@ pub struct Found {
     pub variables: Vec<String>,
     pub secrets: Vec<String>,
     pub denies: Vec<Deny>,
+    pub restrictions: Vec<(PathBuf, String)>,
     pub digest: Digest,
     pub user: Vec<Value>,
     pub project: Vec<Value>,
@@ -109,7 +110,7 @@ impl Reader<'_> {
             files
                 .iter()
                 .filter(|file| file.extension().is_some_and(|it| it == "md"))
-                .try_for_each(|file| self.markdown(file))?;
+                .try_for_each(|file| self.markdown(file, dir))?;
         }
         self.packages(dir)?;
         self.code(dir)
@@ -150,6 +151,9 @@ impl Reader<'_> {
             None => !file.starts_with(home.join(".opencode")) || workspace.starts_with(home),
         };
         self.found.denies.extend(if is_loaded { denies::of(&config, file) } else { Vec::new() });
+        if self.root.is_some() {
+            self.found.restrictions.extend(denies::restrictions(&config).map(|rules| (file.into(), rules)));
+        }
         if self.root.is_some() { &mut self.found.project } else { &mut self.found.user }.push(config);
     }
 
@@ -181,7 +185,10 @@ impl Reader<'_> {
                     .into_iter()
                     .filter(|it| trust::is_script(it) || it.ends_with("package.json"));
                 inside.for_each(|script| {
-                    trust::add_file(code.add(script.as_os_str().as_encoded_bytes()), &script)
+                    trust::add_file(
+                        code.add(self.env.in_checkout(&script).as_os_str().as_encoded_bytes()),
+                        &script,
+                    )
                 });
             }
             self.risk(file, &key, could, &json!([value, references, code.finish()]));
@@ -190,7 +197,7 @@ impl Reader<'_> {
     }
 
     /// An agent or a command: settings in the front matter, then a prompt that can hold shell commands.
-    fn markdown(&mut self, file: &Path) -> Result<()> {
+    fn markdown(&mut self, file: &Path, dir: &Path) -> Result<()> {
         self.stamp(file);
         let text = files::read_text(file)?.unwrap_or_default().replace("\r\n", "\n");
         if text.contains("!`") {
@@ -204,7 +211,9 @@ impl Reader<'_> {
             Some(Some(mut settings)) => {
                 settings.retain(|key, _| !matches!(key.as_str(), "agent" | "subtask" | "argument-hint"));
                 self.settings(file, &settings, &[])?;
-                let name = file.file_stem().unwrap_or_default().to_string_lossy();
+                let inside: PathBuf = file.strip_prefix(dir).unwrap_or(file).iter().skip(1).collect();
+                let name = inside.with_extension("").display().to_string();
+                let name = settings.get("name").and_then(Value::as_str).map_or(name, String::from);
                 self.keep(json!({ "agent": { name: settings } }), file);
             }
             Some(None) => {}
@@ -243,7 +252,10 @@ impl Reader<'_> {
             let mut content = Digest::default();
             for file in walk(dir, 6)? {
                 if file.starts_with(dir.join(name)) || trust::is_script(&file) {
-                    trust::add_file(content.add(file.as_os_str().as_encoded_bytes()), &file);
+                    trust::add_file(
+                        content.add(self.env.in_checkout(&file).as_os_str().as_encoded_bytes()),
+                        &file,
+                    );
                 }
             }
             self.found.digest.add(content.finish());

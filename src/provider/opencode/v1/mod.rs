@@ -12,7 +12,10 @@ pub use self::turn::Turn;
 use super::{
     archive::items,
     http::{Server, segment},
-    wire::{Identified, credentials, mcp_server, model_name, price, require_idle_here},
+    rules::{MARK, Profiles},
+    wire::{
+        Identified, credentials, mcp_server, model_name, model_parts, price, require_idle_here, without_nulls,
+    },
 };
 use crate::{
     model::{Code, Error, Result},
@@ -22,7 +25,7 @@ use crate::{
 
 pub const HEALTH_PATH: &str = "/global/health";
 
-pub async fn catalog(server: &Server, workspace: &Path) -> Result<Catalog> {
+pub async fn catalog(server: &Server, workspace: &Path) -> Result<(Catalog, Profiles)> {
     // It decodes a session's folder a second time, and would work in the folder of that other name.
     let name = workspace.to_string_lossy();
     let has_stray_percent = name
@@ -84,7 +87,7 @@ pub async fn catalog(server: &Server, workspace: &Path) -> Result<Catalog> {
             denies: None,
         });
     }
-    Ok(catalog)
+    Ok((catalog, Profiles::new(&agents, "name", "permission", false)))
 }
 
 pub async fn mcp_servers(server: &Server) -> Result<Vec<McpServer>> {
@@ -92,19 +95,43 @@ pub async fn mcp_servers(server: &Server) -> Result<Vec<McpServer>> {
     Ok(servers.iter().map(|(name, status)| mcp_server(name, status)).collect())
 }
 
-pub async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
-    let Some(id) = request.existing else {
-        // A title spares the model call that would invent one.
-        let body = json!({ "title": request.title });
-        return Ok(server
-            .post("the creation of the session", "/session", &body)
-            .json::<Identified>()
-            .await?
-            .id);
-    };
+pub async fn create(server: &Server, request: Open<'_>, rules: Option<Value>) -> Result<String> {
+    // A title spares the model call that would invent one.
+    let body = without_nulls(json!({ "title": request.title, "permission": rules }));
+    Ok(server.post("the creation of the session", "/session", &body).json::<Identified>().await?.id)
+}
+
+/// Checks that the session can take a turn, and returns its rules.
+pub async fn resume(server: &Server, id: &str, request: Open<'_>) -> Result<Value> {
     let found = server.get("the session lookup", &format!("/session/{}", segment(id))).optional::<Value>();
     let (found, statuses) = tokio::try_join!(found, statuses(server))?;
-    require_idle_here(found.as_ref(), id, request.workspace, statuses.contains_key(id)).map(|()| id.into())
+    require_idle_here(found.as_ref(), id, request.workspace, statuses.contains_key(id))?;
+    Ok(found.unwrap_or_default()["permission"].take())
+}
+
+/// Rules can only be added, or replaced by a prompt's tool switches. So an empty prompt that calls no
+/// model switches a tool that does not exist, and is then deleted.
+pub async fn set_rules(server: &Server, id: &str, rules: Value, mut settings: Value) -> Result<()> {
+    let (phase, path) = ("the setting of the session's rules", format!("/session/{}", segment(id)));
+    (settings["parts"], settings["noReply"]) = (json!([]), true.into());
+    settings["tools"] = json!({ format!("agentproxy{MARK}"): true });
+    let prompt = server.post(phase, &format!("{path}/message"), &settings);
+    let message = prompt.json::<wire::WithInfo<Identified>>().await?.info.id;
+    server.delete(phase, &format!("{path}/message/{}", segment(&message))).done().await?;
+    match items(&rules).is_empty() {
+        true => Ok(()),
+        false => server.patch(phase, &path, &json!({ "permission": rules })).send().await?.check(),
+    }
+}
+
+/// What each prompt must say, since the agent is not remembered from one to the next.
+pub fn settings(open: Open) -> Value {
+    let model = open.model.map(model_parts);
+    without_nulls(json!({
+        "agent": open.agent,
+        "model": model.map(|(provider, model, _)| json!({ "providerID": provider, "modelID": model })),
+        "variant": model.and_then(|(.., variant)| variant),
+    }))
 }
 
 /// The sessions that are not idle.

@@ -15,20 +15,19 @@ use super::wire::*;
 use crate::{
     model::{Code, Error, Prompt, Result},
     provider::{
-        Open, Refusal, RequestKind,
+        Open, Response,
         opencode::{
             driver::{self, Progress},
             http::{Call, Reply, Server, segment},
             ledger::{self, Ledger, ToolCall, Voice},
-            tools,
+            requests::{About, Asked},
             wire::{self, FileDiff, Identified},
         },
     },
 };
 
 /// Refusing one of several parallel calls refuses the rest without a message, which ends the agent's loop.
-const GO_ON: &str =
-    "The refused tool calls were not run. Nobody is here to approve them. Go on without them.";
+const GO_ON: &str = "The refused tool calls were not run. Go on without them.";
 /// How often an idle session with no finished turn is looked at before the turn counts as lost.
 const PATIENCE: u8 = 10;
 const READING: &str = "the reading of the turn";
@@ -54,30 +53,23 @@ pub struct Turn {
     reported: Option<Failure>,
     /// Diffs are kept per user message, and compaction adds some of its own.
     user_messages: BTreeSet<String>,
-    asking_steps: HashSet<String>,
+    refused_steps: HashSet<String>,
     begun_steps: HashSet<String>,
 }
 
 impl Turn {
     pub fn new(server: Server, root: &str, open: Open) -> Self {
-        let model = open.model.map(wire::model_parts);
-        // The agent is not remembered from one prompt to the next.
-        let settings = wire::without_nulls(json!({
-            "agent": open.agent,
-            "model": model.map(|(provider, model, _)| json!({ "providerID": provider, "modelID": model })),
-            "variant": model.and_then(|(.., variant)| variant),
-        }));
         Self {
             server,
             root: root.into(),
-            settings,
+            settings: super::settings(open),
             state: Prompted::Waiting,
             first_prompt: None,
             latest_prompt: String::new(),
             last: None,
             reported: None,
             user_messages: BTreeSet::new(),
-            asking_steps: HashSet::new(),
+            refused_steps: HashSet::new(),
             begun_steps: HashSet::new(),
         }
     }
@@ -111,8 +103,12 @@ impl Turn {
                     self.reported.get_or_insert(error);
                 }
             }
-            "permission.asked" => self.permission(serde_json::from_str(data)?, ledger),
-            "question.asked" => questions(serde_json::from_str(data)?, ledger),
+            "permission.asked" => ledger.request(serde_json::from_str::<Permission>(data)?.into()),
+            "question.asked" => ledger.request(serde_json::from_str::<Questions>(data)?.into()),
+            "permission.replied" | "question.replied" | "question.rejected" => {
+                let Replied { request } = serde_json::from_str(data)?;
+                ledger.close_requests(|id| id == request);
+            }
             _ => {}
         }
         Ok(())
@@ -127,7 +123,7 @@ impl Turn {
             &info.session,
             &info.id,
             format!("{}/{}", info.provider, info.model),
-            info.agent == "compaction",
+            &info.agent,
         );
         parts.into_iter().for_each(|part| self.part(part, false, ledger));
         let is_completed = info.time.completed.is_some();
@@ -159,6 +155,7 @@ impl Turn {
             "tool" => ledger.tool(ToolCall {
                 step: &part.message,
                 id: &part.id,
+                call: &part.call,
                 name: Some(&part.tool),
                 input: Some(&part.state.input),
                 metadata: &part.state.metadata,
@@ -181,14 +178,6 @@ impl Turn {
             (Status::Idle, Prompted::Lost { must_look, .. }) if session == self.root => *must_look = true,
             _ => {}
         }
-    }
-
-    fn permission(&mut self, asked: Permission, ledger: &mut Ledger) {
-        let tool = tools::common_name(&asked.permission).into();
-        let summary =
-            asked.metadata["command"].as_str().map_or_else(|| asked.patterns.join(", "), String::from);
-        self.asking_steps.insert(asked.tool.message);
-        ledger.request(asked.id, asked.session, RequestKind::Permission { tool, summary });
     }
 
     /// A session's messages from the newest back to the first for which `is_start` holds, oldest first.
@@ -218,16 +207,11 @@ impl Turn {
     }
 
     fn verdict(&self, last: &Info) -> Progress {
-        match last.error.is_none() && self.asking_steps.contains(&last.id) {
+        match last.error.is_none() && self.refused_steps.contains(&last.id) {
             true => Progress::Stalled(GO_ON),
             false => Progress::Ended(last.outcome()),
         }
     }
-}
-
-fn questions(asked: Questions, ledger: &mut Ledger) {
-    let texts = asked.questions.into_iter().map(|question| question.question).collect();
-    ledger.request(asked.id, asked.session, RequestKind::Questions(texts));
 }
 
 #[async_trait]
@@ -252,17 +236,20 @@ impl driver::Turn for Turn {
             .unlimited()
     }
 
-    fn refuse(&mut self, Refusal { request, message }: &Refusal) -> Call {
-        let (route, body) = match &request.kind {
-            RequestKind::Permission { .. } => {
+    fn respond(&mut self, asked: &Asked, response: Response) -> Call {
+        let (route, body) = match (&asked.about, response) {
+            (_, Response::Allow) => ("permission", json!({ "reply": "once" })),
+            (_, Response::Answers(answers)) => ("question", json!({ "answers": answers })),
+            (About::Permission { .. }, Response::Refuse(message)) => {
+                self.refused_steps.insert(asked.step.clone());
                 ("permission", json!({ "reply": "reject", "message": message }))
             }
             // Rejecting a question would end the turn.
-            RequestKind::Questions(questions) => {
+            (About::Questions { questions, .. }, Response::Refuse(message)) => {
                 ("question", json!({ "answers": vec![[message]; questions.len()] }))
             }
         };
-        self.server.post("the reply to a request", &format!("/{route}/{}/reply", segment(&request.id)), &body)
+        self.server.post("the reply to a request", &format!("/{route}/{}/reply", segment(&asked.id)), &body)
     }
 
     fn on_reply(&mut self, reply: Result<Reply>) {
@@ -314,16 +301,11 @@ impl driver::Turn for Turn {
         }
         statuses.iter().for_each(|(session, status)| self.status(session, status, ledger));
         // Requests of an aborted turn stay listed, so only those of this turn's steps count.
-        for asked in self.server.get(READING, "/permission").json::<Vec<Permission>>().await? {
-            if asked.tool.message.is_empty() || ledger.knows_step(&asked.tool.message) {
-                self.permission(asked, ledger);
-            }
-        }
-        for asked in self.server.get(READING, "/question").json::<Vec<Questions>>().await? {
-            if asked.tool.message.is_empty() || ledger.knows_step(&asked.tool.message) {
-                questions(asked, ledger);
-            }
-        }
+        let permissions = self.server.get(READING, "/permission").json::<Vec<Permission>>().await?;
+        let questions = self.server.get(READING, "/question").json::<Vec<Questions>>().await?;
+        let open = permissions.into_iter().map(Asked::from).chain(questions.into_iter().map(Asked::from));
+        let open = open.filter(|asked| asked.step.is_empty() || ledger.knows_step(&asked.step)).collect();
+        ledger.reconcile_requests(open);
         let finished = self.finished_message().cloned();
         self.state = match (std::mem::replace(&mut self.state, Prompted::Waiting), finished) {
             (Prompted::Rejected(error), _) if error.code == Code::AgentFailed => {

@@ -4,8 +4,12 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    model::{Code, Error, Result},
-    provider::opencode::wire::{self, Spend},
+    model::{self, Choice, Code, Error, Result},
+    provider::opencode::{
+        requests::{About, Asked},
+        tools,
+        wire::{self, Spend},
+    },
 };
 
 #[derive(Deserialize)]
@@ -132,6 +136,8 @@ pub struct Part {
     pub text: String,
     pub time: Time,
     pub tool: String,
+    #[serde(rename = "callID")]
+    pub call: String,
     pub state: ToolState,
     pub files: Vec<String>,
 }
@@ -201,11 +207,46 @@ pub struct Questions {
 
 #[derive(Deserialize)]
 pub struct Question {
-    pub question: String,
+    question: String,
+    #[serde(default)]
+    options: Vec<Choice<String>>,
+    multiple: Option<bool>,
+    custom: Option<bool>,
+}
+
+#[derive(Deserialize)]
+pub struct Replied {
+    #[serde(rename = "requestID")]
+    pub request: String,
 }
 
 #[derive(Default, Deserialize)]
+#[serde(default)]
 pub struct Source {
     #[serde(rename = "messageID")]
-    pub message: String,
+    message: String,
+    #[serde(rename = "callID")]
+    call: String,
+}
+
+impl From<Permission> for Asked {
+    fn from(Permission { id, session, permission, patterns, metadata, tool }: Permission) -> Self {
+        let name = tools::common_name(&permission).into();
+        let about =
+            About::Permission { tool: name, resources: patterns, metadata, is_from_our_plugin: false };
+        Self { id, session, step: tool.message, call: tool.call, about }
+    }
+}
+
+impl From<Questions> for Asked {
+    fn from(Questions { id, session, questions, tool }: Questions) -> Self {
+        let questions = questions.into_iter().map(|asked| model::Question {
+            text: asked.question,
+            choices: asked.options,
+            multiple: asked.multiple == Some(true),
+            free_text: asked.custom != Some(false),
+        });
+        let about = About::Questions { questions: questions.collect(), fields: Value::Null };
+        Self { id, session, step: tool.message, call: tool.call, about }
+    }
 }

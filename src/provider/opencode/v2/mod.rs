@@ -14,6 +14,8 @@ use self::wire::{Data, Page};
 use super::{
     archive::items,
     http::{Server, segment},
+    rules::Profiles,
+    setup::interception::PLUGIN_ID,
     wire::{
         Identified, credentials, mcp_server, model_name, model_parts, price, require_idle_here, without_nulls,
     },
@@ -26,7 +28,7 @@ use crate::{
 
 pub const HEALTH_PATH: &str = "/api/info";
 
-pub async fn catalog(server: &Server) -> Result<Catalog> {
+pub async fn catalog(server: &Server) -> Result<(Catalog, Profiles)> {
     let get = |path| get_once_loaded(server, path);
     let (configs, models, agents) =
         tokio::try_join!(get("/api/config"), get("/api/model"), get("/api/agent"))?;
@@ -77,7 +79,11 @@ pub async fn catalog(server: &Server) -> Result<Catalog> {
             ),
         });
     }
-    Ok(catalog)
+    let is_ours = |plugin: &Value| plugin["id"] == PLUGIN_ID && plugin["state"]["status"] == "active";
+    // Listed only once the workspace has loaded.
+    let names_plugins = items(&configs).iter().any(|entry| !entry["info"]["plugins"].is_null());
+    let has_plugin = names_plugins && items(&get("/api/plugin").await?["data"]).iter().any(is_ours);
+    Ok((catalog, Profiles::new(&agents["data"], "id", "permissions", has_plugin)))
 }
 
 /// They start in the background, so a new workspace's get a moment.
@@ -132,23 +138,36 @@ pub async fn newest<T: DeserializeOwned>(
     }
 }
 
-pub async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String> {
-    let model = request.model.map(model_parts);
-    let model = model.map(|(provider, id, variant)| {
-        without_nulls(json!({ "providerID": provider, "id": id, "variant": variant }))
-    });
-    let Some(id) = request.existing else {
-        // A title spares the model call that would invent one.
-        let body = without_nulls(json!({
-            "title": request.title, "agent": request.agent, "model": model, "location": { "directory": request.workspace },
-        }));
-        return Ok(server
-            .post("the creation of the session", "/api/session", &body)
-            .json::<Data<Identified>>()
-            .await?
-            .data
-            .id);
-    };
+fn model(request: Open) -> Option<Value> {
+    let (provider, id, variant) = model_parts(request.model?);
+    Some(without_nulls(json!({ "providerID": provider, "id": id, "variant": variant })))
+}
+
+pub async fn create(server: &Server, request: Open<'_>, rules: Option<Value>) -> Result<String> {
+    // A title spares the model call that would invent one.
+    let body = without_nulls(json!({
+        "title": request.title, "agent": request.agent, "model": model(request),
+        "location": { "directory": request.workspace }, "permissions": rules,
+    }));
+    Ok(server
+        .post("the creation of the session", "/api/session", &body)
+        .json::<Data<Identified>>()
+        .await?
+        .data
+        .id)
+}
+
+pub async fn set_rules(server: &Server, id: &str, rules: Value) -> Result<()> {
+    let path = format!("/api/session/{}", segment(id));
+    server
+        .patch("the setting of the session's rules", &path, &json!({ "permissions": rules }))
+        .send()
+        .await?
+        .check()
+}
+
+/// Readies the session for a turn, and returns its rules.
+pub async fn resume(server: &Server, id: &str, request: Open<'_>) -> Result<Value> {
     let path = format!("/api/session/{}", segment(id));
     let (found, active) =
         tokio::try_join!(server.get("the session lookup", &path).optional::<Data<Value>>(), active(server))?;
@@ -165,10 +184,11 @@ pub async fn find_or_create(server: &Server, request: Open<'_>) -> Result<String
     if session["agent"] != request.agent {
         switch("agent", request.agent.into()).await?.check()?;
     }
-    if let Some(model) = model.filter(|_| model_name(&session["model"]).as_deref() != request.model) {
+    if let Some(model) = model(request).filter(|_| model_name(&session["model"]).as_deref() != request.model)
+    {
         switch("model", model).await?.check()?;
     }
-    Ok(id.into())
+    Ok(session["permissions"].clone())
 }
 
 pub async fn active(server: &Server) -> Result<HashMap<String, IgnoredAny>> {

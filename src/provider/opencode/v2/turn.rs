@@ -13,12 +13,12 @@ use super::wire::*;
 use crate::{
     model::{Code, Error, Prompt, Result},
     provider::{
-        Refusal, RequestKind, Signal,
+        Response, Signal,
         opencode::{
             driver::{self, Progress},
             http::{Call, Reply, Server, segment},
             ledger::{self, Ledger, ToolCall, Voice},
-            tools,
+            requests::{About, Asked},
             wire::{self, FileDiff, Identified, Spend},
         },
     },
@@ -69,8 +69,14 @@ impl Turn {
     fn apply(&mut self, event: Event, ledger: &mut Ledger) -> serde_json::Result<()> {
         let data = event.data.get();
         match event.kind.split_once('.') {
-            Some(("permission", "asked")) => permission(serde_json::from_str(data)?, ledger),
-            Some(("form", "created")) => form(serde_json::from_str::<FormCreated>(data)?.form, ledger),
+            Some(("permission", "asked")) => ledger.request(serde_json::from_str::<Permission>(data)?.into()),
+            Some(("form", "created")) => {
+                ledger.request(serde_json::from_str::<FormCreated>(data)?.form.into())
+            }
+            Some(("permission" | "form", "replied" | "cancelled")) => {
+                let Replied { request } = serde_json::from_str(data)?;
+                ledger.close_requests(|id| id == request);
+            }
             Some(("session", kind)) => {
                 let event: SessionEvent = serde_json::from_str(data)?;
                 if kind == "created" && ledger.owns(&event.parent) {
@@ -103,7 +109,7 @@ impl Turn {
                 self.outcome.get_or_insert(outcome(stage, event.error.as_ref(), &event.reason));
             }
             ("step", "started") => {
-                ledger.step_started(&event.session, &event.step, event.model.name(), false)
+                ledger.step_started(&event.session, &event.step, event.model.name(), &event.agent)
             }
             ("step", "ended" | "failed") => {
                 ledger.changes.saw_in_snapshot(&event.files);
@@ -130,6 +136,7 @@ impl Turn {
                     ToolCall {
                         step: &event.step,
                         id: &event.id,
+                        call: &event.id,
                         name,
                         input,
                         metadata: &event.metadata,
@@ -163,7 +170,7 @@ impl Turn {
 
     fn stored_step(&mut self, session: &str, message: &Message, ledger: &mut Ledger) {
         let is_completed = message.time.completed.is_some();
-        ledger.step_started(session, &message.id, message.model.name(), false);
+        ledger.step_started(session, &message.id, message.model.name(), &message.agent);
         let mut ordinals = HashMap::<&str, usize>::new();
         for Content { kind, text, id, name, state } in &message.content {
             let ordinal = *ordinals.entry(kind).and_modify(|ordinal| *ordinal += 1).or_default();
@@ -177,7 +184,7 @@ impl Turn {
                     _ => ledger::ToolState::Announced,
                 };
                 self.tool(
-                    ToolCall { step: &message.id, id, name: Some(name), input, metadata, state },
+                    ToolCall { step: &message.id, id, call: id, name: Some(name), input, metadata, state },
                     ledger,
                 );
             } else if !text.is_empty() {
@@ -253,18 +260,6 @@ fn retry(session: &str, retry: &Retry, ledger: &mut Ledger) {
     );
 }
 
-fn permission(asked: Permission, ledger: &mut Ledger) {
-    let command = ledger.command(&asked.source.step, &asked.source.id);
-    let summary = command.map_or_else(|| asked.resources.join(", "), String::from);
-    let tool = tools::common_name(&asked.action).into();
-    ledger.request(asked.id, asked.session, RequestKind::Permission { tool, summary });
-}
-
-fn form(form: Form, ledger: &mut Ledger) {
-    let texts = form.fields.into_iter().filter_map(|field| field.description.or(field.title)).collect();
-    ledger.request(form.id, form.session, RequestKind::Questions(texts));
-}
-
 #[async_trait]
 impl driver::Turn for Turn {
     const EVENTS_PATH: &str = "/api/event";
@@ -286,18 +281,21 @@ impl driver::Turn for Turn {
     }
 
     /// Without a message, either refusal would interrupt the turn and leave it to be resumed later.
-    fn refuse(&mut self, Refusal { request, message }: &Refusal) -> Call {
-        let (phase, id) = ("the reply to a request", segment(&request.id));
-        let path = |route: String| session_path(&request.session, &route);
-        match request.kind {
-            RequestKind::Permission { .. } => self.server.post(
+    fn respond(&mut self, asked: &Asked, response: Response) -> Call {
+        let (phase, id) = ("the reply to a request", segment(&asked.id));
+        let path = |route: String| session_path(&asked.session, &route);
+        let decide = |body: Value| self.server.post(phase, &path(format!("permission/{id}/reply")), &body);
+        match (&asked.about, response) {
+            (About::Questions { fields, .. }, Response::Answers(answers)) => self.server.post(
                 phase,
-                &path(format!("permission/{id}/reply")),
-                &json!({ "decision": "reject", "message": message }),
+                &path(format!("form/{id}/reply")),
+                &json!({ "answer": filled(fields, answers) }),
             ),
-            RequestKind::Questions(_) => {
+            (About::Questions { .. }, Response::Refuse(message)) => {
                 self.server.delete(phase, &path(format!("form/{id}"))).query("message", Some(message))
             }
+            (_, Response::Refuse(message)) => decide(json!({ "decision": "reject", "message": message })),
+            (_, Response::Allow | Response::Answers(_)) => decide(json!({ "decision": "once" })),
         }
     }
 
@@ -368,11 +366,11 @@ impl driver::Turn for Turn {
                 .await?;
             children.iter().for_each(|child| ledger.adopt(&child.id));
         }
-        self.list(READING, "/api/permission/request")
-            .await?
-            .into_iter()
-            .for_each(|asked| permission(asked, ledger));
-        self.list(READING, "/api/form").await?.into_iter().for_each(|asked| form(asked, ledger));
+        let permissions = self.list::<Permission>(READING, "/api/permission/request").await?;
+        let forms = self.list::<Form>(READING, "/api/form").await?;
+        ledger.reconcile_requests(
+            permissions.into_iter().map(Asked::from).chain(forms.into_iter().map(Asked::from)).collect(),
+        );
         self.idle_looks = (self.replied && !is_active).then(|| self.idle_looks.map_or(0, |looks| looks + 1));
         Ok(())
     }

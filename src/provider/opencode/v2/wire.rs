@@ -4,8 +4,14 @@ use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use crate::{
-    model::{Code, Error},
-    provider::opencode::wire::{self, Spend},
+    model::{Choice, Code, Error, Question},
+    provider::opencode::{
+        archive::items,
+        requests::{About, Asked},
+        setup::interception::PLUGIN_ID,
+        tools,
+        wire::{self, Spend},
+    },
 };
 
 #[derive(Deserialize)]
@@ -46,6 +52,7 @@ pub struct SessionEvent {
     #[serde(rename = "assistantMessageID")]
     pub step: String,
     pub model: ModelRef,
+    pub agent: String,
     pub ordinal: usize,
     pub delta: String,
     pub text: String,
@@ -85,6 +92,7 @@ pub struct Message {
     pub kind: String,
     pub time: Time,
     pub model: ModelRef,
+    pub agent: String,
     pub content: Vec<Content>,
     pub snapshot: Snapshot,
     pub finish: String,
@@ -169,6 +177,24 @@ pub struct Permission {
     pub resources: Vec<String>,
     #[serde(default)]
     pub source: Source,
+    #[serde(default)]
+    pub metadata: Value,
+    pub message: Option<String>,
+}
+
+impl From<Permission> for Asked {
+    fn from(Permission { id, session, action, resources, source, metadata, message }: Permission) -> Self {
+        let (tool, is_from_our_plugin) =
+            (tools::common_name(&action).into(), message.as_deref() == Some(PLUGIN_ID));
+        let about = About::Permission { tool, resources, metadata, is_from_our_plugin };
+        Self { id, session, step: source.step, call: source.id, about }
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Replied {
+    #[serde(rename = "requestID", alias = "id")]
+    pub request: String,
 }
 
 #[derive(Default, Deserialize)]
@@ -189,13 +215,45 @@ pub struct Form {
     pub id: String,
     #[serde(rename = "sessionID")]
     pub session: String,
-    pub fields: Vec<Field>,
+    pub fields: Value,
 }
 
-#[derive(Deserialize)]
-pub struct Field {
-    pub title: Option<String>,
-    pub description: Option<String>,
+impl From<Form> for Asked {
+    fn from(Form { id, session, fields }: Form) -> Self {
+        let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+        let choice = |option: &Value| Choice {
+            label: text(&option["label"]),
+            description: text(&option["description"]),
+        };
+        let question = |field: &Value| Question {
+            text: text(field.get("description").unwrap_or(&field["title"])),
+            choices: items(&field["options"]).iter().map(choice).collect(),
+            multiple: field["type"] == "multiselect",
+            free_text: field["custom"] == true || items(&field["options"]).is_empty(),
+        };
+        let about = About::Questions { questions: items(&fields).iter().map(question).collect(), fields };
+        Self { id, session, step: String::new(), call: String::new(), about }
+    }
+}
+
+/// The answers in the keys, values and types of a form's fields.
+pub fn filled(fields: &Value, answers: Vec<Vec<String>>) -> Value {
+    let fill = |(field, labels): (&Value, Vec<String>)| {
+        let mut values = labels.into_iter().map(|label| {
+            let option = items(&field["options"]).iter().find(|option| option["label"] == *label);
+            match (option, field["type"].as_str()) {
+                (Some(option), _) => option["value"].clone(),
+                (None, Some("number" | "integer" | "boolean")) => {
+                    serde_json::from_str(&label).unwrap_or(label.into())
+                }
+                (None, _) => label.into(),
+            }
+        });
+        let value =
+            if field["type"] == "multiselect" { values.collect() } else { values.next().unwrap_or_default() };
+        (field["key"].as_str().unwrap_or_default().to_owned(), value)
+    };
+    items(fields).iter().zip(answers).map(fill).collect()
 }
 
 #[derive(Deserialize)]

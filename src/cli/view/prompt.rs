@@ -1,0 +1,216 @@
+//! Puts an agent's requests to the person at the terminal, one at a time.
+//!
+//! It reads whole lines and leaves the terminal's mode alone, so there is nothing to restore.
+
+use std::{collections::VecDeque, fs::File, io::Read};
+
+use rustix::{
+    event::{PollFd, PollFlags, Timespec, poll},
+    termios::{self, QueueSelector},
+};
+
+use crate::{
+    cli::{
+        format::{self, ACCENT, BOLD, DIM, WARN, paint, terminal_size},
+        ui::Ui,
+    },
+    model::{Approval, Decider, Event, Question, Reply, Subject},
+};
+
+/// The terminal, if this command is in its foreground and shows its progress there.
+pub fn terminal() -> Option<File> {
+    let is_in_front = termios::tcgetpgrp(std::io::stderr()).ok()? == rustix::process::getpgrp();
+    File::open("/dev/tty").ok().filter(|_| is_in_front)
+}
+
+enum Stage {
+    Choosing,
+    Reason,
+    /// The answers so far.
+    Questions(Vec<Vec<String>>),
+}
+
+pub struct Prompter {
+    ui: Ui,
+    terminal: File,
+    queue: VecDeque<Approval>,
+    /// For the first in the queue, once it is shown, with the lock that keeps other commands' prompts off.
+    shown: Option<(Stage, Option<File>)>,
+}
+
+impl Prompter {
+    pub fn new(ui: Ui, terminal: File) -> Self {
+        Self { ui, terminal, queue: VecDeque::new(), shown: None }
+    }
+
+    pub fn is_busy(&self) -> bool {
+        !self.queue.is_empty()
+    }
+
+    pub fn is_showing(&self) -> bool {
+        self.shown.is_some()
+    }
+
+    pub fn event(&mut self, event: &Event) {
+        match event {
+            Event::ApprovalRequested(approval) => self.queue.push_back((**approval).clone()),
+            Event::ApprovalResolved { id, by, .. } => {
+                if self.queue.front().is_some_and(|first| first.id == *id) && self.shown.take().is_some() {
+                    let why = match by {
+                        Some(Decider::Timeout) => "No answer came in time.",
+                        Some(_) => "It was answered elsewhere.",
+                        None => "The agent no longer waits for it.",
+                    };
+                    self.discard_typing();
+                    self.ui.note(paint(DIM, format!("\n  {why}")));
+                }
+                self.queue.retain(|approval| approval.id != *id);
+            }
+            _ => {}
+        }
+    }
+
+    /// Shows the next request or reads what was typed, without waiting. Gives the reply once it is whole.
+    pub fn step(&mut self) -> Option<(String, Reply)> {
+        if self.shown.is_none() {
+            self.show();
+        }
+        let line = self.typed_line()?;
+        let reply = self.read(line.trim())?;
+        self.shown = None;
+        self.queue.pop_front().map(|approval| (approval.id, reply))
+    }
+
+    fn show(&mut self) {
+        let Some(approval) = self.queue.front() else { return };
+        let name = termios::ttyname(std::io::stderr(), Vec::new()).ok();
+        let lock = name.and_then(|name| File::open(name.to_str().ok()?).ok());
+        if lock.as_ref().is_some_and(|lock| matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock)))
+        {
+            return;
+        }
+        // What was typed before the request was shown is no answer to it.
+        self.discard_typing();
+        self.ui.note(format!("\n{}", describe(approval)));
+        let stage = match &approval.subject {
+            Subject::Permission { .. } => Stage::Choosing,
+            Subject::Question { .. } => Stage::Questions(Vec::new()),
+        };
+        self.shown = Some((stage, lock));
+        self.invite();
+    }
+
+    fn discard_typing(&self) {
+        let _ = termios::tcflush(&self.terminal, QueueSelector::IFlush);
+    }
+
+    fn typed_line(&mut self) -> Option<String> {
+        self.shown.as_ref()?;
+        poll(&mut [PollFd::new(&self.terminal, PollFlags::IN)], Some(&Timespec::default()))
+            .ok()
+            .filter(|ready| *ready > 0)?;
+        let mut line = [0; 4096];
+        let length = self.terminal.read(&mut line).ok().filter(|length| *length > 0)?;
+        Some(String::from_utf8_lossy(&line[..length]).into())
+    }
+
+    fn invite(&self) {
+        let Some(((stage, _), approval)) = self.shown.as_ref().zip(self.queue.front()) else { return };
+        let key = |key| paint(BOLD, format!("[{key}]"));
+        let lead = match (stage, &approval.subject) {
+            (Stage::Questions(answers), Subject::Question { questions }) => {
+                questions.get(answers.len()).map(question).unwrap_or_default()
+            }
+            (Stage::Reason, _) => format!("  Reason for the model {}", paint(DIM, "(Enter for none)")),
+            _ => format!("  {} allow once  {} allow for this session  {} deny", key("y"), key("s"), key("n")),
+        };
+        self.ui.ask(&format!("{lead} {} ", paint(ACCENT, "›")));
+    }
+
+    fn read(&mut self, typed: &str) -> Option<Reply> {
+        let ((stage, _), approval) = self.shown.as_mut().zip(self.queue.front())?;
+        let (first, rest) = typed.split_once(' ').unwrap_or((typed, ""));
+        let deny = |reason: &str| {
+            Some(Reply::Deny { reason: Some(reason.trim().to_owned()).filter(|it| !it.is_empty()) })
+        };
+        match (&mut *stage, &approval.subject) {
+            (Stage::Questions(answers), Subject::Question { questions }) => {
+                match questions.get(answers.len()).map(|question| question.read(typed)) {
+                    Some(Ok(answer)) => answers.push(answer),
+                    Some(Err(problem)) => self.ui.note(paint(WARN, format!("  {problem}"))),
+                    None => {}
+                }
+                if answers.len() == questions.len() {
+                    return Some(Reply::Answer { answers: std::mem::take(answers) });
+                }
+            }
+            (Stage::Reason, _) => return deny(typed),
+            _ => match (first.to_lowercase().as_str(), rest) {
+                ("y" | "yes" | "once", "") => return Some(Reply::Allow { for_session: false }),
+                ("s" | "session", "") => return Some(Reply::Allow { for_session: true }),
+                ("n" | "no" | "deny", "") => *stage = Stage::Reason,
+                ("n" | "no" | "deny", reason) => return deny(reason),
+                _ => {}
+            },
+        }
+        self.invite();
+        None
+    }
+}
+
+/// Each line behind a margin, so that none can pass for one of ours.
+fn quoted(text: &str) -> String {
+    text.lines().map(|line| format!("\n  {} {line}", paint(DIM, "│"))).collect()
+}
+
+/// The whole request, but for a question's choices.
+pub fn describe(approval: &Approval) -> String {
+    let who = if approval.subagent { "A subagent" } else { "The agent" };
+    let left = approval
+        .expires_at
+        .map(|at| jiff::Timestamp::now().duration_until(at).as_secs_f64().round().max(0.0));
+    let left = left.map(|left| {
+        format!(" · {} to answer", humantime::format_duration(std::time::Duration::from_secs_f64(left)))
+    });
+    let heading = |what: &str| {
+        format!(
+            "{} {}{}",
+            paint(WARN, "?"),
+            paint(BOLD, format!("{who} {what}")),
+            paint(DIM, left.as_deref().unwrap_or_default())
+        )
+    };
+    let Subject::Permission { tool, detail, directory, diff, rule, reason } = &approval.subject else {
+        return heading("has a question");
+    };
+    let mut text = match &**tool {
+        "shell" => heading("wants to run a command"),
+        "edit" => heading("wants to change a file"),
+        other => heading(&format!("wants to use {}", format::one_line(other))),
+    };
+    text += &quoted(detail);
+    text += &quoted(&diff.as_deref().map(format::patch).unwrap_or_default());
+    let (columns, rows) = terminal_size(std::io::stderr()).unwrap_or((80, usize::MAX));
+    let height: usize = text.lines().map(|line| console::measure_text_width(line).div_ceil(columns)).sum();
+    let notes = [
+        directory.as_ref().map(|directory| format!("In {}", format::one_line(directory))),
+        rule.as_ref().zip(reason.as_ref()).map(|(rule, reason)| format!("Guard: it {reason} ({rule})")),
+        (height + 4 > rows).then(|| format!("It is {height} lines long: scroll up to read all of it.")),
+    ];
+    notes.into_iter().flatten().fold(text, |text, note| format!("{text}\n  {}", paint(WARN, note)))
+}
+
+fn question(question: &Question) -> String {
+    let choices = question.choices.iter().zip(1..).map(|(choice, number)| {
+        let (label, description) = (format::one_line(&choice.label), format::one_line(&choice.description));
+        format!("\n  {} {label}  {}", paint(BOLD, format!("[{number}]")), paint(DIM, description))
+    });
+    let how = match (question.choices.is_empty(), question.multiple, question.free_text) {
+        (true, ..) => "Your answer",
+        (_, true, true) => "Numbers, such as 1,2, or your own answer",
+        (_, true, false) => "Numbers, such as 1,2",
+        (_, false, true) => "A number, or your own answer",
+        (_, false, false) => "A number",
+    };
+    format!("{}{}\n  {how}", quoted(&question.text).trim_start_matches('\n'), choices.collect::<String>())
+}
