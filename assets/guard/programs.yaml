@@ -21,7 +21,8 @@
 - { names: [xargs], runs: command, valued: [-I, -J, -n, -P, -L, -d, -s, -E, -a, --max-args, --max-procs, --delimiter] }
 - { names: [npx, npm exec, pnpm exec, bundle exec, poetry run, uv run], runs: command, valued: [-p, --package, --with] }
 - { names: [docker exec, podman exec, docker compose exec], runs: command, skip: 1, valued: [-u, -e, --user, --env], chdir: [-w] }
-- { names: [eval], runs: script }
+- { names: [kubectl exec], runs: command, skip: 1, valued: [-c, -n, --container, --namespace] }
+- { names: [eval, git submodule foreach], runs: script }
 - { names: [watch], runs: script, valued: [-n, --interval] }
 - { names: [ssh], runs: script, skip: 1, valued: [-p, -i, -l, -o, -F, -J, -L, -R, -D, -S, -b, -c, -m, -E] }
 - { names: [su, runuser, script], runs: script, skip: 1, valued: [-s, -u], code: [-c, --command] }
@@ -35,6 +36,7 @@
 - { names: [wget], valued: [-O, --output-document, -o, -P, -T, -t] }
 - { names: [systemctl], valued: [-H, -M, -t, -s] }
 - { names: [mysqladmin, mariadb-admin], valued: [-u, -h, -P] }
+- { names: [rsync], valued: [-e, --exclude, --include] }
 - { names: [kill], valued: [-s, -n] }
 - { names: [read], valued: [-d, -p, -n, -t, -u] }
 - { names: [grep, head, tail, sort], valued: [-n, -k] }

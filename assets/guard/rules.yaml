@@ -35,6 +35,7 @@
     - find /var | xargs rm -f
     - echo /usr | xargs -I{} rm -rf {}
     - npx rimraf ~/notes
+    - rsync -a --delete empty/ ~/
   passes:
     - rm -rf target
     - rm -rf node_modules dist/* ./build/{a,b} .cache
@@ -51,6 +52,7 @@
     - find . -name dist | while read -r d; do rm -rf "$d"; done
     - rm -rf $(ls | grep -v src)
     - git rm -r --cached /home/me
+    - rsync -a --delete build/ dist/ --exclude /keep
 
 - id: delete-unknown
   reason: deletes recursively at a path that is known only when it runs
@@ -72,9 +74,18 @@
     - rm -rf .git
     - rm -rf "$PWD"
     - cd .. && rm -rf project
+    - rm -rf .[!.]*
+    - rm -rf * .*
+    - rm -rf .git/*
+    - find . -mindepth 1 -delete
+    - find . -name .git -type d -exec rm -rf {} +
+    - ls -A | xargs rm -rf
   passes:
     - rm -rf .git/rebase-merge .github
     - rm -rf vendor/lib/.git
+    - rm -rf * .cache*
+    - find build -mindepth 1 -delete
+    - find . -name .git -prune -o -name "*.o" -exec rm {} +
 
 - id: overwrite-device
   reason: formats or overwrites a device
@@ -134,6 +145,7 @@
   reason: drops a database or its tables
   when:
     - { run: [dropdb, "mysqladmin drop", "mariadb-admin drop", "rails db:drop*", "rake db:drop*", "prisma migrate reset"] }
+    - { run: [prisma db push], with: [--force-reset] }
     - run: [psql, mysql, mariadb, sqlcmd, cqlsh, "clickhouse*", "cockroach sql"]
       text: (?i)(^|[^'\w])drop\s+(database|schema|keyspace|table)\s
     - { run: [sqlite3, duckdb], text: '(?i)(^|[^''\w])drop\s+(database|schema)\s' }
@@ -146,6 +158,8 @@
     - echo 'DROP SCHEMA public CASCADE;' | psql shop
     - "psql shop <<SQL\nbegin;\ndrop database shop;\nSQL"
     - docker compose exec -T db psql -c 'drop database shop'
+    - kubectl exec db -- psql -c 'drop database shop'
+    - npx prisma db push --force-reset
     - mongosh --eval 'db.dropDatabase()'
     - redis-cli FLUSHALL
     - bundle exec rails db:drop
@@ -260,7 +274,9 @@
     - { run: [git restore], without: [-S, --staged, --ours, --theirs] }
     - { run: [git restore], with: [-W, --worktree] }
     - { run: [git stash drop, git stash clear] }
-    - { run: [git worktree remove], with: [-f, --force] }
+    - { run: [git worktree remove, git checkout-index], with: [-f, --force] }
+    - { run: [git read-tree], with: [-u] }
+    - { run: [git rm], with: [-f, --force], without: [--cached], operand: [.] }
   stops:
     - git reset --hard
     - git -C sub -c color.ui=never reset HEAD~1 --hard
@@ -273,6 +289,11 @@
     - git restore .
     - git restore -SW src
     - git stash clear
+    - git diff --name-only | xargs git checkout
+    - git submodule foreach --recursive 'git reset --hard'
+    - git checkout-index -f -a
+    - git read-tree --reset -u HEAD
+    - git rm -rf .
   passes:
     - git reset HEAD~1
     - git reset --soft HEAD~1
@@ -281,6 +302,8 @@
     - git checkout -b fix origin/main
     - git checkout --theirs -- Cargo.lock
     - git switch -c fix
+    - git checkout "$(git branch --show-current)"
+    - git rm -rf old
     - git restore --staged .
     - git stash && git pull --rebase && git stash pop
     - git commit -am 'Never git reset --hard'

@@ -4,7 +4,10 @@ use std::{ffi::OsString, path::PathBuf};
 
 use clap::{Args, Parser, Subcommand};
 
-use super::{policy::PolicyCommand, sessions::args::Sessions, turn::args::TurnArgs};
+use super::{
+    approvals::ApprovalsCommand, policy::PolicyCommand, remote::RemoteCommand, sessions::args::Sessions,
+    turn::args::TurnArgs,
+};
 use crate::{host, runtime::supervisor};
 
 /// Run coding agents unattended: true exit codes, no hangs, no leaked secrets
@@ -38,6 +41,9 @@ pub struct Global {
     /// A config file that outranks the global and the project's
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
+    /// Do it on another machine, over SSH. Paths then name that machine's files
+    #[arg(long, global = true, value_name = "USER@MACHINE")]
+    pub host: Option<String>,
     /// Trust the workspace's config for this command only
     #[arg(long, global = true)]
     pub trust: bool,
@@ -66,7 +72,7 @@ Examples:
         /// The prompt. Without it stdin is the prompt; with it, stdin is appended
         prompt: Option<String>,
         #[command(flatten)]
-        turn: TurnArgs,
+        turn: Box<TurnArgs>,
     },
     /// Open the agent's own terminal interface
     #[command(after_help = "Examples:\n  agentproxy chat\n  agentproxy chat --session last")]
@@ -80,6 +86,9 @@ Examples:
     /// Find, resume, export and share sessions
     #[command(subcommand, after_help = "Example:\n  agentproxy sessions list")]
     Sessions(Sessions),
+    /// Answer the requests of running turns
+    #[command(subcommand, after_help = "Example:\n  agentproxy approvals list")]
+    Approvals(ApprovalsCommand),
     /// Check whether a run would work here, and say what to do if not
     #[command(after_help = "Examples:\n  agentproxy doctor\n  agentproxy doctor --managed-smoke --json")]
     Doctor(DoctorArgs),
@@ -105,6 +114,18 @@ Examples:
         #[arg(long)]
         revoke: bool,
     },
+    /// Speak the host's JSON-RPC protocol on stdin and stdout
+    #[command(
+        after_help = "Example:\n  echo '{\"jsonrpc\":\"2.0\",\"id\":1,\"method\":\"system.hello\"}' | agentproxy connect"
+    )]
+    Connect {
+        /// Print the protocol's JSON Schema instead
+        #[arg(long)]
+        schema: bool,
+    },
+    /// Prepare another machine for --host
+    #[command(subcommand, after_help = "Example:\n  agentproxy remote install me@build")]
+    Remote(RemoteCommand),
     /// Print a completion script for your shell
     #[command(after_help = "Example:\n  source <(agentproxy completions bash)")]
     Completions {

@@ -45,7 +45,7 @@ fn get(context: &Context, wanted: Option<&str>) -> Result<()> {
     if let Some(name) = wanted.filter(|name| !is_single && !keys::is_section(name)) {
         return Err(unknown(name));
     }
-    let resolved = config::resolve(&context.env, &context.flags(), |risks| context.require_trust(risks))?;
+    let resolved = config::resolve(&context.env, &context.flags, |risks| context.require_trust(risks))?;
     let is_wanted =
         |key: &&Key| wanted.is_none_or(|name| key.name == name || key.name.starts_with(&format!("{name}.")));
     let settings = KEYS.iter().filter(is_wanted).filter_map(|key| {
@@ -146,7 +146,7 @@ fn set(context: &Context, name: &str, text: &str, project: bool) -> Result<()> {
     // What the user has just typed needs no trust; the rest of the file still may.
     let is_implied =
         |other: &str| name.strip_suffix("baseUrl").is_some_and(|section| other == format!("{section}mode"));
-    let resolved = config::resolve(&context.env, &context.flags(), |risks| {
+    let resolved = config::resolve(&context.env, &context.flags, |risks| {
         let own: Vec<_> = risks
             .iter()
             .filter(|risk| project && (risk.key == name || is_implied(&risk.key)))

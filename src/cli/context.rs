@@ -2,6 +2,7 @@
 
 use std::{
     cell::OnceCell,
+    ops::Deref,
     path::{Path, PathBuf},
 };
 
@@ -10,18 +11,20 @@ use serde::de::DeserializeOwned;
 use super::{
     args::{Global, LaunchArgs, SessionRef},
     format::{DIM, WARN, one_line, paint},
-    providers,
-    ui::Ui,
+    ui::{Format, Ui},
+    view::prompt,
 };
 use crate::{
-    config::{
-        self, Config, Environment, Flags, Variables,
-        trust::{self, Risk, TrustStore},
-    },
-    host::{Call, Client, Launcher},
+    config::{Config, Environment, Flags, Variables, trust::Risk},
+    host::{Client, Launcher, Remote, types::AgentTask},
     model::{Code, Error, Result, Session},
-    runtime::Target,
-    service::{Task, target::Setup},
+    runtime::{Leftovers, Target},
+    service::{
+        Task,
+        caller::{Caller, TrustQuestion},
+        target::Setup,
+        turns::is_variable_name,
+    },
     store::Index,
 };
 
@@ -34,33 +37,59 @@ pub enum Host {
 }
 
 pub struct Context<'a> {
-    pub env: Environment,
+    caller: Caller,
     pub global: Global,
     pub ui: &'a Ui,
     index: OnceCell<Index>,
 }
 
+impl Deref for Context<'_> {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        &self.caller
+    }
+}
+
+fn ask_trust(untrusted: &[&Risk]) -> Result<bool> {
+    let ui = Ui::new(Format::Human);
+    ui.note(paint(WARN, "This workspace's config needs your trust:"));
+    untrusted.iter().for_each(|risk| ui.note(format!("  {}", one_line(&risk.to_string()))));
+    ui.confirm("Trust it until it changes?")
+}
+
 impl<'a> Context<'a> {
     pub fn new(env: Environment, global: Global, ui: &'a Ui) -> Self {
-        Self { env, global, ui, index: OnceCell::new() }
+        let Global { provider, workspace, config, trust, .. } = global.clone();
+        let ask_trust = (ui.is_interactive() && !env.in_ci()).then_some(ask_trust as TrustQuestion);
+        let caller = Caller { env, flags: Flags { provider, workspace, config }, trusts: trust, ask_trust };
+        Self { caller, global, ui, index: OnceCell::new() }
     }
 
-    pub fn flags(&self) -> Flags {
-        let Global { provider, workspace, config, .. } = self.global.clone();
-        Flags { provider, workspace, config }
+    /// The settings for this side of a connection. With `--host`, the flags that name files are the other side's.
+    pub fn local_config(&self) -> Result<Config> {
+        match self.global.host {
+            Some(_) => Caller { flags: Flags::default(), trusts: true, ..self.caller.clone() }.index_config(),
+            None => self.index_config(),
+        }
     }
 
-    pub fn config(&self) -> Result<Config> {
-        self.config_with(&self.flags())
+    pub fn remote(&self) -> Result<Option<Remote>> {
+        let Global { host, provider, workspace, config, trust, .. } = &self.global;
+        let path = |path: &Option<PathBuf>| path.as_ref().map(|path| path.display().to_string());
+        let valued =
+            [("provider", provider.clone()), ("workspace", path(workspace)), ("config", path(config))];
+        let flags = valued.into_iter().filter_map(|(name, value)| Some(format!("--{name}={}", value?)));
+        let flags = flags.chain(trust.then(|| "--trust".into())).collect();
+        host.as_deref().map(|host| Remote::new(host, &self.env, flags)).transpose()
     }
 
-    /// For a command that only reads the index or stops things, and so uses nothing else of a project's file.
-    pub fn index_config(&self) -> Result<Config> {
-        let require_trust = |risks: &[Risk]| {
-            let moves_index = |risk: &&Risk| risk.key == "storage.path" || risk.key == "workspacePath";
-            self.require_trust(&risks.iter().filter(moves_index).cloned().collect::<Vec<_>>())
-        };
-        Ok(config::resolve(&self.env, &self.flags(), require_trust)?.config)
+    /// The host on the machine that `--host` names, or on this one.
+    pub async fn link(&self, config: &Config, wanted: Host) -> Result<(Client, Option<Remote>)> {
+        match self.remote()? {
+            Some(remote) => Ok((remote.connect(prompt::terminal().is_some()).await?, Some(remote))),
+            None => Ok((self.host(config, wanted).await?, None)),
+        }
     }
 
     /// The workspace that the caller names, found without reading any config.
@@ -69,36 +98,11 @@ impl<'a> Context<'a> {
         Ok(fs_err::canonicalize(self.env.absolute(named.unwrap_or_default(), &self.env.cwd))?)
     }
 
-    pub fn config_with(&self, flags: &Flags) -> Result<Config> {
-        let config = config::resolve(&self.env, flags, |risks| self.require_trust(risks))?.config;
-        tracing::debug!(
-            "workspace {}, index {}",
-            config.workspace_path.display(),
-            config.storage.path.display()
-        );
-        Ok(config)
-    }
-
-    pub fn require_trust(&self, risks: &[Risk]) -> Result<()> {
-        let store = TrustStore::new(&self.env);
-        let untrusted = store.untrusted(risks);
-        if untrusted.is_empty() || self.global.trust {
-            return Ok(());
-        }
-        if self.ui.is_interactive() && !self.env.in_ci() {
-            self.ui.note(paint(WARN, "This workspace's config needs your trust:"));
-            untrusted.iter().for_each(|risk| self.ui.note(format!("  {}", one_line(&risk.to_string()))));
-            if self.ui.confirm("Trust it until it changes?")? {
-                return store.remember(risks);
-            }
-        }
-        Err(trust::refusal(&untrusted))
-    }
-
     pub fn index(&self, config: &Config) -> Result<&Index> {
         match self.index.get() {
             Some(index) => Ok(index),
-            None => Index::open(&config.storage.path).map(|index| self.index.get_or_init(|| index)),
+            None => Index::open(&config.storage.path, Leftovers::end_all)
+                .map(|index| self.index.get_or_init(|| index)),
         }
     }
 
@@ -110,37 +114,19 @@ impl<'a> Context<'a> {
     pub fn enter(&self, reference: &SessionRef) -> Result<(Session, Config)> {
         let here = self.index_config()?;
         let session = self.session(&here, reference)?;
-        if self.global.provider.as_ref().is_some_and(|given| *given != session.provider_id) {
-            let message =
-                format!("The session {} belongs to the provider {}.", session.id, session.provider_id);
-            return Err(Error::new(Code::Usage, message, "Leave out --provider."));
-        }
-        let workspace =
-            Some(&session.workspace_path).filter(|path| path.is_dir()).unwrap_or(&here.workspace_path);
-        let flags = Flags {
-            provider: Some(session.provider_id.clone()),
-            workspace: Some(workspace.clone()),
-            ..self.flags()
-        };
-        let mut config = Config { storage: here.storage, ..self.config_with(&flags)? };
-        if let Some(worktree) = session.worktree.as_ref().filter(|worktree| worktree.workspace.is_dir()) {
-            config.workspace_path = worktree.workspace.clone();
-        }
-        Ok((session, config))
+        self.config_of(&session, here).map(|config| (session, config))
     }
 
     /// The provider with its config read and trusted.
     pub fn setup<'c>(&self, config: &'c Config, launch: &LaunchArgs, models: &[&str]) -> Result<Setup<'c>> {
-        let setup = Setup::read(config, &self.env, self.given_variables(launch)?, models)?;
-        self.require_trust(setup.risks())?;
-        Ok(setup)
+        self.caller.setup(config, self.given_variables(launch)?, models)
     }
 
-    fn given_variables(&self, launch: &LaunchArgs) -> Result<Variables> {
+    pub fn given_variables(&self, launch: &LaunchArgs) -> Result<Variables> {
         let given = launch.env.iter().map(|entry| {
             let (name, value) =
                 entry.split_once('=').map_or((entry.as_str(), None), |(name, value)| (name, Some(value)));
-            if name.is_empty() || !name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_') {
+            if !is_variable_name(name) {
                 return Err(Error::new(
                     Code::Usage,
                     "--env needs a variable's name.",
@@ -163,10 +149,10 @@ impl<'a> Context<'a> {
     }
 
     pub async fn install_if_asked(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<()> {
-        if launch.install && setup.needs_install(&self.env).await {
-            providers::install_tested(self, setup.provider, None).await?;
+        match launch.install {
+            true => setup.install_if_needed(&self.env, |text| self.progress(text)).await,
+            false => Ok(()),
         }
-        Ok(())
     }
 
     /// Has a host do `task` with the config's agent.
@@ -174,24 +160,15 @@ impl<'a> Context<'a> {
         let launch = LaunchArgs::default();
         let target = self.target(&self.setup(config, &launch, &[])?, &launch).await?;
         let mut host = self.host(config, Host::Usual).await?;
-        let done = host.call(Call::Task { target: target.into(), task }).await;
+        let done = host.call(AgentTask { target, task }).await;
         host.close().await;
         done
     }
 
     pub async fn target(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<Target> {
-        if setup.is_attached() && !launch.env.is_empty() {
-            let message = "--env cannot change the environment of an attached server.";
-            return Err(Error::new(
-                Code::Unsupported,
-                message,
-                "Set the variable where that server is started.",
-            ));
-        }
         self.install_if_asked(setup, launch).await?;
         let target = setup.target(&self.env).await?;
         self.ui.mask(target.secrets.clone());
-        tracing::debug!("the agent gets: {}", target.env.keys().cloned().collect::<Vec<_>>().join(" "));
         Ok(target)
     }
 
@@ -204,18 +181,14 @@ impl<'a> Context<'a> {
             Index::check_file(&config.storage.path)?;
         }
         let launcher = self.launcher(config);
-        if wanted != Host::Private
-            && let Some(client) = launcher.running_shared().await?
-        {
-            return Ok(client);
-        }
-        let started = match wanted {
-            Host::Usual if self.env.in_ci() => launcher.private().await,
-            Host::Private => launcher.private().await,
-            Host::Usual | Host::Shared => launcher.shared().await,
+        let running = if wanted == Host::Private { None } else { launcher.running_shared().await? };
+        let client = match (running, wanted) {
+            (Some(client), _) => client,
+            (None, Host::Usual) if self.env.in_ci() => launcher.private().await?,
+            (None, Host::Private) => launcher.private().await?,
+            (None, Host::Usual | Host::Shared) => launcher.shared().await?,
         };
-        // The usual cause is an index that cannot be opened, which has the better message.
-        started.map_err(|error| self.index(config).err().unwrap_or(error))
+        client.tell(self.caller.clone()).map(|()| client)
     }
 
     /// Reports an error that the user chose to go past.

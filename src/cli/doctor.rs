@@ -13,7 +13,7 @@ use crate::{
         self, Config, Variables,
         trust::{self, Risk, TrustStore},
     },
-    host::Call,
+    host::types::AgentTask,
     model::{Code, Result},
     provider::install,
     service::{
@@ -34,7 +34,7 @@ pub async fn run(context: &Context<'_>, args: &DoctorArgs) -> Result<u8> {
         if untrusted.is_empty() || context.global.trust { Ok(()) } else { Err(trust::refusal(&untrusted)) }
     };
     let config =
-        config::resolve(&context.env, &context.flags(), &mut require_trust).map(|resolved| resolved.config);
+        config::resolve(&context.env, &context.flags, &mut require_trust).map(|resolved| resolved.config);
     let setup = config
         .as_ref()
         .map_err(Clone::clone)
@@ -122,8 +122,7 @@ async fn inspect(
         }
     };
     let Some(mut host) = host else { return Ok(None) };
-    let inspection =
-        host.call(Call::Task { target: target.into(), task: Task::Inspect { start: smoke } }).await;
+    let inspection = host.call(AgentTask { target, task: Task::Inspect { start: smoke } }).await;
     host.close().await;
     inspection
 }

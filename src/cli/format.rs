@@ -9,7 +9,7 @@ use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::{
-    model::{Change, FileChange, Status, Usage, Worktree, dollars},
+    model::{Approval, Change, FileChange, Status, Subject, Usage, Worktree, dollars},
     text::sanitise,
 };
 
@@ -43,7 +43,7 @@ pub fn status(status: Status) -> String {
         Status::Completed => GOOD,
         Status::Running => ACCENT,
         Status::Idle | Status::Lost => DIM,
-        Status::Aborted | Status::Interrupted => WARN,
+        Status::Waiting | Status::Aborted | Status::Interrupted => WARN,
         Status::Failed => BAD,
     };
     paint(style, name_of(status))
@@ -78,11 +78,24 @@ pub fn plural(count: usize, noun: &str) -> String {
     format!("{} {noun}{}", indicatif::HumanCount(count as u64), if count == 1 { "" } else { "s" })
 }
 
-pub fn resume_hint(session: &str) -> String {
+pub fn reply_hint(program: &str, approval: &Approval) -> String {
+    let (verb, rest) = if matches!(approval.subject, Subject::Question { .. }) {
+        ("answer", " TEXT")
+    } else {
+        ("allow", "")
+    };
+    format!(
+        "{} {}",
+        paint(ACCENT, format!("{program} approvals {verb} {}{rest}", approval.id)),
+        paint(DIM, "(or deny)")
+    )
+}
+
+pub fn resume_hint(program: &str, session: &str) -> String {
     format!(
         "  {} {}",
         paint(DIM, "resume:"),
-        paint(ACCENT, format!("agentproxy sessions resume {session} --prompt \"…\""))
+        paint(ACCENT, format!("{program} sessions resume {session} --prompt \"…\""))
     )
 }
 
@@ -166,14 +179,16 @@ pub fn patch(patch: &str) -> String {
     let mut in_hunk = false;
     let lines = patch.lines().map(|line| {
         in_hunk |= line.starts_with("@@");
-        let style = match line.as_bytes().first() {
-            _ if !in_hunk => BOLD,
-            Some(b'@') => ACCENT,
-            Some(b'+') => GOOD,
-            Some(b'-') => BAD,
-            _ => Default::default(),
-        };
-        paint(style, line) + "\n"
+        paint(if in_hunk { patch_line(line) } else { BOLD }, line) + "\n"
     });
     lines.collect()
+}
+
+pub fn patch_line(line: &str) -> Style {
+    match line.as_bytes().first() {
+        Some(b'@') => ACCENT,
+        Some(b'+') => GOOD,
+        Some(b'-') => BAD,
+        _ => Style::new(),
+    }
 }

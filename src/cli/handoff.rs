@@ -15,10 +15,13 @@ use super::{
     sessions::Entered,
 };
 use crate::{
-    config::{Config, Flags, Variables, allowlist},
+    config::{Config, Variables, allowlist},
     model::{Code, Error, Result},
     provider::{Capability, Chat, Endpoint, install},
-    service::{sessions::Action, target::Setup},
+    service::{
+        sessions::{Action, require_directory},
+        target::Setup,
+    },
 };
 
 pub async fn exec(
@@ -27,7 +30,7 @@ pub async fn exec(
     launch: &LaunchArgs,
     args: &[OsString],
 ) -> Result<()> {
-    let config = context.config_with(&Flags { provider: Some(provider), ..context.flags() })?;
+    let config = context.with(Some(provider), None).config()?;
     let setup = context.setup(&config, launch, &[])?;
     context.install_if_asked(&setup, launch).await?;
     Err(replace_process(&setup.binary(&context.env).await?, args, environment(&setup), &config))
@@ -49,7 +52,7 @@ pub async fn chat(context: &Context<'_>, session: Option<String>, launch: &Launc
     setup.require(Capability::Chat, "a terminal interface")?;
     let target = context.target(&setup, launch).await?;
     if let Some(entered) = &entered {
-        super::turn::require_workspace(&entered.session, &config)?;
+        require_directory(&entered.session, &config.workspace_path)?;
         // Two servers would run the same session at once.
         if entered.session.host_id.is_some() && !setup.is_attached() {
             let next = format!("Wait for it, or run `agentproxy sessions abort {}`.", entered.session.id);

@@ -1,7 +1,9 @@
 //! Arguments in, text out. Every command ends through the one exit path here.
 
+mod approvals;
 mod args;
 mod config;
+mod connect;
 mod context;
 mod doctor;
 mod format;
@@ -11,6 +13,7 @@ mod input;
 mod logging;
 mod policy;
 mod providers;
+mod remote;
 mod runtimes;
 mod sessions;
 mod signals;
@@ -36,10 +39,7 @@ use crate::{
 };
 
 pub fn main() -> ExitCode {
-    let ui = Ui::new(
-        Format::from_arguments(std::env::args_os()),
-        std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true"),
-    );
+    let ui = Ui::new(Format::from_arguments(std::env::args_os()));
     let is_internal =
         std::env::args_os().nth(1).is_some_and(|name| name == server::COMMAND || name == supervisor::COMMAND);
     let outcome = match is_internal {
@@ -102,13 +102,34 @@ fn start(command: Command, global: Global, ui: &Ui) -> Result<u8> {
     if global.debug {
         logging::start("debug", &env.secrets());
     }
+    let ui = &ui.via(global.host.as_deref().or(env.var(ui::VIA_HOST)));
     block_on(dispatch(command, &Context::new(env, global, ui)))
 }
 
 async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
     use args::{ProviderCommand, Providers, Runtime};
+    if let Some(remote) = context.remote()? {
+        use sessions::args::Sessions::{Import, Resume, Wait, Watch};
+        match &command {
+            // These follow a turn through the protocol, which outlasts a dropped link.
+            Command::Run { .. } | Command::Sessions(Resume { .. } | Watch { .. } | Wait { .. }) => {}
+            Command::Connect { .. } => return remote::pass_on(context, &remote, true, true).await,
+            Command::Sessions(Import { .. }) | Command::Provider(_) => {
+                return remote::pass_on(context, &remote, true, false).await;
+            }
+            Command::Remote(_) => {
+                return Err(Error::new(
+                    Code::Usage,
+                    "`remote install` takes its machine without --host.",
+                    "Leave it out.",
+                ));
+            }
+            _ => return remote::pass_on(context, &remote, false, false).await,
+        }
+    }
     match command {
-        Command::Run { prompt, turn } => return turn::run(context, None, prompt, turn).await,
+        Command::Run { prompt, turn } => return turn::run(context, None, prompt, *turn).await,
+        Command::Connect { schema } => return connect::run(context, schema).await,
         Command::Sessions(command) => return sessions::run(context, command).await,
         Command::Doctor(args) => return doctor::run(context, &args).await,
         Command::Chat { session, launch } => handoff::chat(context, session, &launch).await,
@@ -121,6 +142,8 @@ async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
         Command::Runtime(Runtime::List) => runtimes::list(context),
         Command::Runtime(Runtime::Start(launch)) => runtimes::start(context, &launch).await,
         Command::Runtime(Runtime::Stop { id, .. }) => runtimes::stop(context, id.as_deref()).await,
+        Command::Approvals(command) => approvals::run(context, command).await,
+        Command::Remote(command) => remote::run(context, command).await,
         Command::Policy(command) => policy::run(context, command),
         Command::Config(command) => config::run(context, command),
         Command::Trust { revoke } => trust::run(context, revoke),

@@ -1,68 +1,37 @@
 //! `providers list`, `inspect` and `install`.
 
-use std::path::PathBuf;
-
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{context::Context, format, signals::Signals};
 use crate::{
-    config::{Config, Flags, allowlist, files},
-    model::{Code, Error, Result, RuntimeMode},
-    provider::{self, Package, Provider, install},
-    service::{Task, inspect::Inspection},
+    model::Result,
+    provider::{self, install},
+    service::{Task, inspect::Inspection, providers},
 };
 
 pub async fn list(context: &Context<'_>) -> Result<()> {
     let config = context.config()?;
-    let providers = provider::ALL.iter().map(|provider| describe(context, &config, *provider));
-    let providers = futures_util::future::try_join_all(providers).await?;
+    let providers = providers::list(context, &config, context.index(&config)?).await?;
     context.ui.report(json!({ "providers": providers }), || {
-        let text = |value: &Value| format::one_line(value.as_str().unwrap_or("-"));
         let rows = providers.iter().map(|it| {
-            [&it["id"], &it["version"], &it["mode"], &it["health"]["status"], &it["health"]["message"]]
-                .map(text)
-                .into()
+            let (mode, used) = (it.mode.map(format::name_of), it.health.checked_at.map(format::age));
+            let cells = [
+                Some(it.id.into()),
+                it.version.clone(),
+                mode,
+                Some(it.health.status.into()),
+                used,
+                Some(it.health.message.clone()),
+            ];
+            cells.map(|cell| format::one_line(cell.as_deref().unwrap_or("-"))).into()
         });
-        format::table(&["ID", "VERSION", "MODE", "HEALTH", "DETAIL"], rows)
+        format::table(&["ID", "VERSION", "MODE", "HEALTH", "CHECKED", "DETAIL"], rows)
     })
-}
-
-/// What is known of a provider without starting its server.
-async fn describe(context: &Context<'_>, config: &Config, provider: &dyn Provider) -> Result<Value> {
-    let settings = config.providers.get(provider.id()).filter(|settings| settings.enabled);
-    let last = context.index(config)?.health(provider.id())?;
-    let (mut binary, mut version) = (None, last.as_ref().and_then(|last| last.version.clone()));
-    let mut problem = None;
-    if let Some(settings) = settings.filter(|settings| settings.runtime.mode == RuntimeMode::Managed) {
-        version = None;
-        let usable = async {
-            let path = binary.insert(install::locate(provider, &settings.binary, &context.env).await?);
-            let found = install::version(provider, path, &allowlist::select(&context.env.vars, [])).await?;
-            version = Some(found.to_string());
-            provider.require_supported(&found)
-        };
-        problem = usable.await.err().map(|error| error.clean(&context.ui.cleaner()));
-    }
-    let (status, message) = match (settings, problem, &last) {
-        (None, ..) => ("disabled", "It is turned off in the config.".into()),
-        (_, Some(problem), _) => ("unavailable", format!("{} {}", problem.message, problem.next)),
-        (_, None, None) => ("untried", "It has not been started yet.".into()),
-        (_, None, Some(last)) => match &last.error {
-            None => ("healthy", format!("It last came up {}.", format::age(last.checked_at))),
-            Some(error) => ("failed", format!("{}: {}", format::age(last.checked_at), error.message)),
-        },
-    };
-    Ok(json!({
-        "id": provider.id(), "name": provider.name(), "enabled": settings.is_some(),
-        "mode": settings.map(|settings| settings.runtime.mode),
-        "binary": binary, "version": version, "capabilities": provider.capabilities(),
-        "health": { "status": status, "message": message, "checkedAt": last.map(|last| last.checked_at) },
-    }))
 }
 
 pub async fn inspect(context: &Context<'_>, id: String) -> Result<()> {
     let provider = provider::find(&id)?;
-    let config = context.config_with(&Flags { provider: Some(id), ..context.flags() })?;
+    let config = context.with(Some(id), None).config()?;
     let Inspection { runtime, version, capabilities, models, agents, default_model, .. } =
         context.perform(&config, Task::Inspect { start: true }).await?;
     let default = default_model.as_ref().ok().map(|default| &default.id);
@@ -98,7 +67,9 @@ pub async fn inspect(context: &Context<'_>, id: String) -> Result<()> {
 
 pub async fn install(context: &Context<'_>, id: &str, major: Option<u32>) -> Result<()> {
     let provider = provider::find(id)?;
-    let (package, binary) = Signals::catch()?.unless(install_tested(context, provider, major)).await?;
+    let (package, binary) = Signals::catch()?
+        .unless(install::tested(provider, major, &context.env, |text| context.progress(text)))
+        .await?;
     let in_use = install::locate(provider, provider.id(), &context.env).await?;
     let fields =
         json!({ "providerId": id, "version": package.version, "binary": binary, "inUse": in_use == binary });
@@ -117,27 +88,4 @@ pub async fn install(context: &Context<'_>, id: &str, major: Option<u32>) -> Res
             ),
         }
     })
-}
-
-pub async fn install_tested(
-    context: &Context<'_>,
-    provider: &dyn Provider,
-    major: Option<u32>,
-) -> Result<(Package, PathBuf)> {
-    let packages = provider.packages(&context.env);
-    let is_wanted =
-        |package: &&Package| major.is_none_or(|major| package.version.starts_with(&format!("{major}.")));
-    let package = *packages.iter().find(is_wanted).ok_or_else(|| {
-        let next =
-            Error::choices("", packages.iter().filter_map(|package| package.version.split('.').next()));
-        Error::new(
-            Code::Usage,
-            format!("No tested release of {} has that major version.", provider.name()),
-            next,
-        )
-    })?;
-    if !files::is_program(&install::binary(provider, package, &context.env)) {
-        context.progress(&format!("Installing {}@{} with npm…", package.name, package.version));
-    }
-    Ok((package, install::install(provider, package, &context.env).await?))
 }

@@ -9,7 +9,7 @@ use super::{
     format,
 };
 use crate::{
-    host::Call,
+    host::types::{AgentTask, StopRuntime},
     model::{Code, Error, Result, RuntimeMode, RuntimeRecord},
     service::Task,
 };
@@ -38,11 +38,8 @@ pub fn list(context: &Context) -> Result<()> {
 pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
     let config = context.config()?;
     let target = context.target(&context.setup(&config, launch, &[])?, launch).await?;
-    let runtime: RuntimeRecord = context
-        .host(&config, Host::Shared)
-        .await?
-        .call(Call::Task { target: target.into(), task: Task::Pin })
-        .await?;
+    let runtime: RuntimeRecord =
+        context.host(&config, Host::Shared).await?.call(AgentTask { target, task: Task::Pin }).await?;
     context.ui.report(json!({ "runtime": runtime }), || {
         let RuntimeRecord { id, provider_id, version, url, .. } = &runtime;
         format!("{provider_id} {version} is ready at {url}.\nStop it with `agentproxy runtime stop {id}`.")
@@ -77,7 +74,7 @@ pub async fn stop(context: &Context<'_>, prefix: Option<&str>) -> Result<()> {
     let id = prefix.and(runtimes.first()).map(|runtime| &runtime.id);
     let stops = hosts.iter().map(|host| async move {
         match launcher.connect(host).await? {
-            Some(mut client) => client.call::<Value>(Call::StopRuntime { id: id.cloned() }).await.map(drop),
+            Some(mut client) => client.call::<Value>(StopRuntime { id: id.cloned() }).await.map(drop),
             None => Ok(()),
         }
     });

@@ -22,7 +22,7 @@ pub fn run(context: &Context, revoke: bool) -> Result<()> {
         return context.ui.report(json!({ "revoked": revoked }), || message.into());
     }
     let mut risks = Vec::new();
-    let resolved = config::resolve(&context.env, &context.flags(), |found| {
+    let resolved = config::resolve(&context.env, &context.flags, |found| {
         risks.extend_from_slice(found);
         Ok(())
     })?;

@@ -21,6 +21,9 @@ use crate::{
     text::Cleaner,
 };
 
+/// Tells a command that `--host` has passed on what its machine was called.
+pub const VIA_HOST: &str = "AGENTPROXY_VIA_HOST";
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Format {
     Human,
@@ -46,12 +49,21 @@ pub struct Ui {
     pub format: Format,
     /// A runner reads both streams for commands.
     pub is_on_github: bool,
+    /// How a suggested command starts.
+    pub program: String,
     secrets: Arc<Mutex<Vec<String>>>,
 }
 
 impl Ui {
-    pub fn new(format: Format, is_on_github: bool) -> Self {
-        Self { format, is_on_github, secrets: Arc::default() }
+    pub fn new(format: Format) -> Self {
+        let is_on_github = std::env::var_os("GITHUB_ACTIONS").is_some_and(|value| value == "true");
+        Self { format, is_on_github, program: "agentproxy".into(), secrets: Arc::default() }
+    }
+
+    /// For a person who reaches the machine with `--host`.
+    pub fn via(&self, host: Option<&str>) -> Self {
+        let flag = host.map(|host| format!(" --host {}", super::format::one_line(host))).unwrap_or_default();
+        Self { program: format!("agentproxy{flag}"), ..self.clone() }
     }
 
     pub fn is_json(&self) -> bool {

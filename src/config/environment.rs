@@ -12,7 +12,7 @@ use crate::{
 
 pub type Variables = BTreeMap<String, String>;
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Environment {
     pub vars: Variables,
     pub cwd: PathBuf,

@@ -148,12 +148,17 @@ pub const KEYS: &[Key] = &[
         .help("The default for --fallback-model"),
     key("turn.schemaRepairs", Kind::Count, "2", Untrusted::Less)
         .help("How often the model may correct an answer that does not fit --schema"),
-    key("approvals.onAsk", Kind::OneOf(&["prompt", "deny", "allow"]), "", Untrusted::ToWord("deny"))
+    key("approvals.onAsk", Kind::OneOf(&["prompt", "wait", "deny", "allow"]), "", Untrusted::ToWord("deny"))
         .or_variable("AGENTPROXY_ON_ASK")
         .help("The default for --on-ask"),
     key("approvals.timeout", Kind::Duration, "10m", Untrusted::Shorter)
         .or_variable("AGENTPROXY_APPROVAL_TIMEOUT")
         .help("How long a prompt waits before it denies; 0 for no limit"),
+    key("approvals.waitTimeout", Kind::Duration, "24h", Untrusted::Shorter)
+        .help("The same for --on-ask wait and detached turns"),
+    key("notify.command", Kind::Text, "", STARTS)
+        .or_variable("AGENTPROXY_NOTIFY_COMMAND")
+        .help("A shell command that gets a JSON event on stdin when a turn waits or ends"),
     key("policy.guard", Kind::Flag, "true", Untrusted::To(true))
         .or_variable("AGENTPROXY_GUARD")
         .help("Whether shell commands are judged before they run"),

@@ -25,7 +25,7 @@ const MODE: &str = "providers.opencode.runtime.mode";
 const BASE_URL: &str = "providers.opencode.runtime.baseUrl";
 
 /// The global flags that are settings.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Flags {
     pub provider: Option<String>,
     pub workspace: Option<PathBuf>,

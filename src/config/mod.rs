@@ -28,6 +28,8 @@ pub struct Config {
     pub runtime: RuntimeConfig,
     pub turn: TurnConfig,
     pub approvals: Approvals,
+    #[serde(default)]
+    pub notify: Notify,
     pub policy: Policy,
     pub env: EnvConfig,
     pub logging: Logging,
@@ -88,6 +90,13 @@ pub struct Approvals {
     pub on_ask: Option<OnAsk>,
     #[serde(deserialize_with = "duration")]
     pub timeout: Duration,
+    #[serde(deserialize_with = "duration")]
+    pub wait_timeout: Duration,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+pub struct Notify {
+    pub command: Option<String>,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -1,181 +1,155 @@
-//! Reaches a host, starting it if need be.
+//! The calling side of a connection, to a host on this machine or through SSH.
 
-use std::{
-    path::{Path, PathBuf},
-    process::Stdio,
-    time::Duration,
-};
+use std::time::Duration;
 
-use futures_util::{Stream, StreamExt, stream};
-use serde::de::DeserializeOwned;
+use serde::{Deserialize, de::DeserializeOwned};
+use serde_json::value::RawValue;
 use tokio::{
-    io::{AsyncBufReadExt, AsyncWriteExt, BufReader, Lines},
-    net::{
-        UnixStream,
-        unix::{OwnedReadHalf, OwnedWriteHalf},
-    },
-    process::{Child, Command},
+    io::{AsyncBufReadExt, AsyncRead, AsyncWrite, AsyncWriteExt, BufReader},
+    process::Child,
+    sync::mpsc::{self, UnboundedSender},
     time::timeout,
 };
 
 use super::{
-    protocol::{Call, Incoming, Request},
-    server,
+    protocol::{Call, EVENT, MAX_LINE_BYTES, Request, RpcError},
+    types::{Chunk, TurnEvent},
 };
 use crate::{
-    config::files,
-    model::{Code, Digest, Error, Event, Result, new_id},
-    store::{Hosts, host_lost},
+    model::{Code, Error, Result},
+    store::host_lost,
 };
 
-/// Covers the wait for a predecessor that is still stopping its runtimes.
-const START_LIMIT: Duration = Duration::from_secs(30);
+const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 
-pub struct Launcher {
-    index: PathBuf,
-    hosts: Hosts,
-    log_level: String,
-}
-
-impl Launcher {
-    pub fn new(index: &Path, log_level: &str) -> Self {
-        Self { index: index.into(), hosts: Hosts::beside(index), log_level: log_level.into() }
-    }
-
-    /// `None` if that host is not running.
-    pub async fn connect(&self, id: &str) -> Result<Option<Client>> {
-        let Ok(stream) = UnixStream::connect(self.hosts.socket(id)?).await else { return Ok(None) };
-        let (reader, writer) = stream.into_split();
-        let mut lines = BufReader::new(reader).lines();
-        let hello =
-            timeout(START_LIMIT, lines.next_line()).await.map_err(|_| self.failed("does not answer"))?;
-        Ok(hello.ok().flatten().map(|_| Client { lines, writer, private_host: None }))
-    }
-
-    pub async fn running_shared(&self) -> Result<Option<Client>> {
-        self.connect(&shared_id()?).await
-    }
-
-    /// Of several commands that start it at once, one does and the others connect to it.
-    pub async fn shared(&self) -> Result<Client> {
-        let id = shared_id()?;
-        let only_starter = timeout(START_LIMIT, files::lock(&self.hosts.file(&id, "start"))).await;
-        let _only_starter =
-            only_starter.map_err(|_| self.failed("is being started by a command that is stuck"))??;
-        match self.connect(&id).await? {
-            Some(client) => Ok(client),
-            None => Ok(self.start(&id, false).await?.0),
-        }
-    }
-
-    pub async fn private(&self) -> Result<Client> {
-        let (client, child) = self.start(&new_id("private"), true).await?;
-        Ok(Client { private_host: Some(child), ..client })
-    }
-
-    async fn start(&self, id: &str, private: bool) -> Result<(Client, Child)> {
-        // An inherited pipe, such as make's or a CI step's, would be held open for the host's whole life.
-        close_fds::set_fds_cloexec_threadsafe(3, &[]);
-        let mut command = Command::new(std::env::current_exe()?);
-        command
-            .arg(server::COMMAND)
-            .arg(&self.index)
-            .args([id, &self.log_level])
-            .args(private.then_some("--private"));
-        command
-            .env_clear()
-            .current_dir("/")
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .stderr(self.open_log()?);
-        let mut child = command.spawn()?;
-        let mut said = String::new();
-        if let Some(stdout) = child.stdout.take() {
-            let _ = timeout(START_LIMIT, BufReader::new(stdout).read_line(&mut said)).await;
-        }
-        let client = if said.trim() == server::READY { self.connect(id).await? } else { None };
-        Ok((client.ok_or_else(|| self.failed("did not start"))?, child))
-    }
-
-    fn open_log(&self) -> Result<std::fs::File> {
-        let log = self.hosts.file("host", "log");
-        if log.metadata().is_ok_and(|file| file.len() > 1 << 20) {
-            let _ = std::fs::rename(&log, log.with_extension("old.log"));
-        }
-        Ok(files::lock_file(&log)?)
-    }
-
-    fn failed(&self, problem: &str) -> Error {
-        let next = format!("See {}.", self.hosts.file("host", "log").display());
-        Error::new(Code::HostFailed, format!("The agentproxy host {problem}."), next)
-    }
-}
-
-/// Each build has its own shared host, so a client never meets one that it does not understand.
-fn shared_id() -> Result<String> {
-    let build = Digest::default().add_stamp(&fs_err::metadata(std::env::current_exe()?)?).finish();
-    Ok(format!("shared_{}", &build[..12]))
+pub enum Message {
+    Event(TurnEvent),
+    Reply(u64, Result<Box<RawValue>>),
 }
 
 pub struct Client {
-    lines: Lines<BufReader<OwnedReadHalf>>,
-    writer: OwnedWriteHalf,
-    private_host: Option<Child>,
+    reader: BufReader<Box<dyn AsyncRead + Send + Unpin>>,
+    /// The part of a line that has come so far.
+    line: Vec<u8>,
+    outgoing: UnboundedSender<Vec<u8>>,
+    last_id: u64,
+    /// A private host or `ssh`, which ends when the connection does.
+    pub(super) child: Option<Child>,
 }
 
 impl Client {
-    pub fn is_private(&self) -> bool {
-        self.private_host.is_some()
+    pub(super) fn new(
+        reader: impl AsyncRead + Send + Unpin + 'static,
+        mut writer: impl AsyncWrite + Send + Unpin + 'static,
+    ) -> Self {
+        let (outgoing, mut lines) = mpsc::unbounded_channel::<Vec<u8>>();
+        tokio::spawn(async move {
+            while let Some(line) = lines.recv().await {
+                writer.write_all(&line).await?;
+            }
+            std::io::Result::Ok(())
+        });
+        Self {
+            reader: BufReader::with_capacity(64 << 10, Box::new(reader)),
+            line: Vec::new(),
+            outgoing,
+            last_id: 0,
+            child: None,
+        }
     }
 
-    pub async fn call<T: DeserializeOwned>(&mut self, call: Call) -> Result<T> {
-        self.follow(call, drop, stream::empty()).await
+    /// Returns the id that the reply will have.
+    pub fn send(&mut self, call: &Call) -> Result<u64> {
+        self.last_id += 1;
+        self.write(Some(self.last_id), call).map(|()| self.last_id)
     }
 
-    /// Passes on the call's events until its reply, and meanwhile sends the calls that `later` gives.
-    pub async fn follow<T: DeserializeOwned>(
-        &mut self,
-        call: Call,
-        mut on_event: impl FnMut(Event),
-        later: impl Stream<Item = Call>,
-    ) -> Result<T> {
-        let unreadable = |error: serde_json::Error| {
-            Error::new(Code::HostFailed, format!("Cannot read the host's reply: {error}"), "Try again.")
-        };
-        self.send(Request::new(Some(1), call)).await?;
-        let mut later = std::pin::pin!(later.fuse());
+    /// Sends a call that gets no reply.
+    pub fn tell(&self, call: impl Into<Call>) -> Result<()> {
+        self.write(None, &call.into())
+    }
+
+    fn write(&self, id: Option<u64>, call: &Call) -> Result<()> {
+        let line = line(id, call)?;
+        if line.len() <= MAX_LINE_BYTES {
+            let _ = self.outgoing.send(line.into());
+            return Ok(());
+        }
+        let mut rest = line.as_str();
+        while !rest.is_empty() {
+            // Quoting JSON again at most doubles it.
+            let (text, after) = rest.split_at(rest.floor_char_boundary(MAX_LINE_BYTES / 4));
+            self.tell(Chunk { text: text.into(), last: after.is_empty() })?;
+            rest = after;
+        }
+        Ok(())
+    }
+
+    /// Loses nothing if it is dropped halfway. A line that is no message, such as a login banner, is passed over.
+    pub async fn next(&mut self) -> Result<Message> {
+        #[derive(Deserialize)]
+        struct Incoming<'a> {
+            id: Option<u64>,
+            method: Option<&'a str>,
+            #[serde(borrow)]
+            params: Option<&'a RawValue>,
+            result: Option<Box<RawValue>>,
+            error: Option<RpcError>,
+        }
         loop {
-            let line = tokio::select! {
-                line = self.lines.next_line() => line.ok().flatten().ok_or_else(host_lost)?,
-                Some(call) = later.next() => {
-                    self.send(Request::new(None, call)).await?;
-                    continue;
+            self.reader
+                .read_until(b'\n', &mut self.line)
+                .await
+                .ok()
+                .filter(|length| *length > 0)
+                .ok_or_else(host_lost)?;
+            let line = std::mem::take(&mut self.line);
+            return match serde_json::from_slice(&line) {
+                Ok(Incoming { id: None, error: Some(error), .. }) => Err(error.data.into()),
+                Ok(Incoming { id: Some(id), error: Some(error), .. }) => {
+                    Ok(Message::Reply(id, Err(error.data.into())))
                 }
+                Ok(Incoming { id: Some(id), result, .. }) => {
+                    Ok(Message::Reply(id, Ok(result.unwrap_or_default())))
+                }
+                Ok(Incoming { method: Some(EVENT), params: Some(params), .. }) => {
+                    serde_json::from_str(params.get()).map(Message::Event).map_err(unreadable)
+                }
+                _ => continue,
             };
-            match serde_json::from_str(&line).map_err(unreadable)? {
-                Incoming { error: Some(error), .. } => return Err(error.data.into()),
-                Incoming { method: Some(_), params: Some(event), .. } => {
-                    on_event(serde_json::from_str(event.get()).map_err(unreadable)?)
+        }
+    }
+
+    pub async fn call<T: DeserializeOwned>(&mut self, call: impl Into<Call>) -> Result<T> {
+        let sent = self.send(&call.into())?;
+        loop {
+            match self.next().await? {
+                Message::Reply(id, result) if id == sent => {
+                    return serde_json::from_str(result?.get()).map_err(unreadable);
                 }
-                Incoming { result, .. } => {
-                    return serde_json::from_str(result.map_or("null", |it| it.get())).map_err(unreadable);
-                }
+                _ => {}
             }
         }
     }
 
-    async fn send(&mut self, request: Request) -> Result<()> {
-        let mut line = serde_json::to_vec(&request)
-            .map_err(|error| Error::new(Code::Usage, error, "Use paths that are UTF-8."))?;
-        line.push(b'\n');
-        self.writer.write_all(&line).await.map_err(|_| host_lost())
-    }
-
     /// Returns once a private host, and so all that it started, has ended.
     pub async fn close(self) {
-        drop((self.lines, self.writer));
-        if let Some(mut host) = self.private_host {
-            let _ = timeout(START_LIMIT, host.wait()).await;
+        drop((self.reader, self.outgoing));
+        if let Some(mut child) = self.child {
+            let _ = timeout(CLOSE_LIMIT, child.wait()).await;
         }
     }
+}
+
+pub(super) fn line(id: Option<u64>, call: &Call) -> Result<String> {
+    let json = serde_json::to_string(&Request { jsonrpc: "2.0", id, call });
+    json.map(|json| json + "\n").map_err(|error| Error::new(Code::Usage, error, "Use paths that are UTF-8."))
+}
+
+fn unreadable(error: serde_json::Error) -> Error {
+    Error::new(
+        Code::HostFailed,
+        format!("Cannot read the host's message: {error}"),
+        "Use the same version of agentproxy on both sides.",
+    )
 }

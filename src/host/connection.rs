@@ -1,96 +1,183 @@
-//! Serves one client.
+//! Serves one client: reads its lines, and writes what its calls give.
 
-use std::sync::Arc;
+use std::{
+    collections::HashMap,
+    sync::{Arc, Mutex, OnceLock},
+    time::Duration,
+};
 
-use futures_util::StreamExt;
 use serde_json::{Value, json};
 use tokio::{
-    io::{AsyncWriteExt, BufWriter},
-    net::{UnixStream, unix::OwnedWriteHalf},
-    sync::mpsc::{self, UnboundedReceiver, UnboundedSender},
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{
+        UnixStream,
+        unix::{OwnedReadHalf, OwnedWriteHalf},
+    },
+    sync::mpsc,
     task::JoinSet,
 };
-use tokio_util::codec::{FramedRead, LinesCodec};
+use tokio_util::sync::CancellationToken;
 
-use super::protocol::{self, Call, Request, StopReason};
+use super::{
+    Launcher,
+    protocol::{self, Call, MAX_CHUNKED_BYTES, MAX_LINE_BYTES, RpcError},
+    types::{Chunk, StopReason},
+};
 use crate::{
-    model::{Code, Error, Failure, Stop},
-    service::{self, Services},
+    model::{Code, Error, Result, Stop},
+    service::{Services, caller::Caller},
     text::Cleaner,
 };
 
-pub async fn serve(stream: UnixStream, services: Arc<Services>) {
-    let (reader, writer) = stream.into_split();
-    // Unbounded, so that a client that stops reading holds up no turn and no timer.
-    let (out, outgoing) = mpsc::unbounded_channel();
-    let _ =
-        out.send(protocol::notification(protocol::HELLO, json!({ "version": env!("CARGO_PKG_VERSION") })));
-    let writing = tokio::spawn(write(writer, outgoing));
-    let (stop, mut calls) = (Stop::default(), JoinSet::new());
-    let mut lines = FramedRead::new(reader, LinesCodec::new_with_max_length(protocol::MAX_REQUEST_BYTES));
-    while let Some(Ok(line)) = lines.next().await {
-        let (services, stop, out) = (services.clone(), stop.clone(), out.clone());
-        calls.spawn(async move {
-            let request = serde_json::from_str::<Request>(&line);
-            drop(line);
-            let (id, outcome) = match request {
-                Ok(request) => (request.id, dispatch(request.call, &services, &stop, &out).await),
-                Err(error) => {
-                    let message = format!("The host cannot read a request at column {}.", error.column());
-                    (
-                        Some(Value::Null),
-                        Err(Error::new(Code::Usage, message, "Use the same build as the host.")
-                            .clean(&Cleaner::new([]))),
-                    )
-                }
+/// A client with this many calls under way is not read from until one ends.
+const MAX_CALLS: usize = 1024;
+/// How often a client that has stopped sending is checked for having gone.
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+
+pub struct Connection {
+    pub services: Arc<Services>,
+    pub peers: Arc<Launcher>,
+    pub caller: OnceLock<Arc<Caller>>,
+    /// Requested once the client sends no more.
+    pub left: Stop,
+    /// By turn.
+    pub subscriptions: Mutex<HashMap<String, CancellationToken>>,
+    /// Short, so that a stalled client's events wait in their journal, which is bounded.
+    out: mpsc::Sender<String>,
+}
+
+/// What a call still owes its client.
+pub struct Pending(Option<Value>);
+
+impl Pending {
+    pub fn is_replied(&self) -> bool {
+        self.0.is_none()
+    }
+}
+
+pub async fn serve(stream: UnixStream, services: Arc<Services>, peers: Arc<Launcher>) {
+    let ((reader, writer), (out, outgoing)) = (stream.into_split(), mpsc::channel(2));
+    let (caller, left, subscriptions) = Default::default();
+    let connection = Arc::new(Connection { services, peers, caller, left, subscriptions, out });
+    let left = connection.left.clone();
+    let reading = async {
+        connection.read(BufReader::new(reader)).await;
+        // What is queued is still to be written.
+        std::future::pending::<()>().await;
+    };
+    tokio::select! {
+        () = reading => {}
+        _ = write(writer, outgoing, &left) => {}
+    }
+    left.request(StopReason::ClientGone.into());
+}
+
+async fn write(
+    mut writer: OwnedWriteHalf,
+    mut outgoing: mpsc::Receiver<String>,
+    left: &Stop,
+) -> std::io::Result<()> {
+    writer.write_all(format!("{}\n", protocol::GREETING).as_bytes()).await?;
+    loop {
+        let probe = async {
+            left.requested().await;
+            // Only a write tells a client that has gone from one that still reads.
+            while writer.try_write(&[]).is_ok() {
+                tokio::time::sleep(PROBE_EVERY).await;
+            }
+        };
+        tokio::select! {
+                   biased;
+                   lines = outgoing.recv() => match lines {
+                       Some(lines) => writer.write_all(lines.as_bytes()).await?,
+                       // An empty line tells an orderly end from a crash.
+        None => return writer.write_all(b"\n").await,
+                   },
+                   () = probe => return Ok(()),
+               }
+    }
+}
+
+/// The next line, which is `None` if it was too long. Fails at the end.
+async fn next_line(reader: &mut BufReader<OwnedReadHalf>) -> std::io::Result<Option<Vec<u8>>> {
+    let (mut line, mut fits) = (Vec::new(), true);
+    loop {
+        line.clear();
+        let length = reader.take(MAX_LINE_BYTES as u64 + 1).read_until(b'\n', &mut line).await?;
+        match (length, line.last()) {
+            (0, _) if fits => return Err(std::io::ErrorKind::UnexpectedEof.into()),
+            (..=MAX_LINE_BYTES, _) | (_, Some(b'\n')) => return Ok(fits.then_some(line)),
+            _ => fits = false,
+        }
+    }
+}
+
+impl Connection {
+    /// Returns once the client has stopped sending and its calls have ended.
+    async fn read(self: Arc<Self>, mut reader: BufReader<OwnedReadHalf>) {
+        let (mut calls, mut chunks) = (JoinSet::new(), Some(String::new()));
+        while let Ok(line) = next_line(&mut reader).await {
+            let (mut id, mut call) = match line {
+                Some(line) if line.trim_ascii().is_empty() => continue,
+                Some(line) => protocol::read(&line),
+                None => (Some(Value::Null), Err(protocol::too_large(MAX_LINE_BYTES))),
             };
-            let _ = id.map(|id| out.send(protocol::reply(&id, outcome)));
-        });
+            if let Ok(Call::Chunk(chunk)) = call {
+                self.reply(&mut Pending(id), Ok(json!({}))).await;
+                let Some(whole) = gather(&mut chunks, *chunk) else { continue };
+                (id, call) = whole;
+            }
+            match call {
+                Err(error) => self.reply(&mut Pending(id), Err(error)).await,
+                Ok(Call::Caller(caller)) => drop(self.caller.set(caller.into())),
+                Ok(call) => drop(calls.spawn(self.clone().answer(call, Pending(id)))),
+            }
+            while calls.try_join_next().is_some() {}
+            if calls.len() >= MAX_CALLS {
+                calls.join_next().await;
+            }
+        }
+        self.left.request(StopReason::ClientGone.into());
+        calls.join_all().await;
     }
-    stop.request(StopReason::ClientGone.into());
-    while calls.join_next().await.is_some() {}
-    writing.abort();
+
+    async fn answer(self: Arc<Self>, call: Call, mut pending: Pending) {
+        let outcome = self.dispatch(call, &mut pending).await;
+        let cleaner = || self.caller.get().map_or_else(|| Cleaner::new([]), |caller| caller.cleaner());
+        self.reply(&mut pending, outcome.map_err(|error| error.clean(&cleaner()).into())).await;
+    }
+
+    /// Does nothing for a call that has been replied to, or wants no reply.
+    pub async fn reply(&self, pending: &mut Pending, outcome: Result<Value, RpcError>) {
+        if let Some(id) = pending.0.take() {
+            self.send(protocol::reply(&id, outcome)).await;
+        }
+    }
+
+    pub async fn send(&self, lines: String) {
+        let _ = self.out.send(lines).await;
+    }
+
+    pub fn caller(&self) -> Result<&Arc<Caller>> {
+        let missing = || {
+            Error::new(
+                Code::Usage,
+                "The host does not know whose config to use.",
+                "Reach it through `agentproxy connect`.",
+            )
+        };
+        self.caller.get().ok_or_else(missing)
+    }
 }
 
-async fn dispatch(
-    call: Call,
-    services: &Services,
-    stop: &Stop,
-    out: &UnboundedSender<String>,
-) -> Result<Value, Failure> {
-    match call {
-        Call::Run(request) => {
-            let emit = |event| drop(out.send(protocol::notification(protocol::EVENT, event)));
-            Ok(json!(service::turn::run(services, *request, stop, emit).await))
-        }
-        Call::Stop { reason } => {
-            stop.request(reason.into());
-            Ok(json!({}))
-        }
-        Call::Reply { id, reply } => services
-            .desk
-            .reply(&id, reply)
-            .map(|()| json!({}))
-            .map_err(|error| error.clean(&Cleaner::new([]))),
-        Call::Abort { id } => Ok(services.turns.abort(&id).await.into()),
-        Call::Task { target, task } => service::perform(&services.pool, &target, task, stop)
-            .await
-            .map_err(|error| error.clean(&target.cleaner())),
-        Call::StopRuntime { id } => {
-            services.pool.stop(id.as_deref()).await;
-            Ok(json!({}))
-        }
-    }
-}
-
-async fn write(writer: OwnedWriteHalf, mut outgoing: UnboundedReceiver<String>) -> std::io::Result<()> {
-    let mut writer = BufWriter::new(writer);
-    while let Some(line) = outgoing.recv().await {
-        writer.write_all(line.as_bytes()).await?;
-        writer.write_all(b"\n").await?;
-        if outgoing.is_empty() {
-            writer.flush().await?;
-        }
-    }
-    Ok(())
+/// The request, once it is whole. `chunks` is `None` while the rest of one that is too long goes by.
+fn gather(chunks: &mut Option<String>, chunk: Chunk) -> Option<(Option<Value>, Result<Call, RpcError>)> {
+    *chunks = chunks
+        .take()
+        .filter(|text| text.len() + chunk.text.len() <= MAX_CHUNKED_BYTES)
+        .map(|text| text + &chunk.text);
+    chunk.last.then(|| match chunks.replace(String::new()) {
+        Some(text) => protocol::read(text.as_bytes()),
+        None => (Some(Value::Null), Err(protocol::too_large(MAX_CHUNKED_BYTES))),
+    })
 }

@@ -1,9 +1,19 @@
-//! The process that runs turns, and the client that every command reaches it with.
+//! The process that runs turns, its protocol, and the clients that reach it.
 
 mod client;
 mod connection;
-mod protocol;
+mod feed;
+mod launcher;
+mod methods;
+pub mod protocol;
+pub mod remote;
 pub mod server;
+mod subscription;
+pub mod types;
 
-pub use client::{Client, Launcher};
-pub use protocol::{Call, StopReason};
+pub use client::Client;
+pub use feed::{Feed, Update};
+pub use launcher::Launcher;
+pub use protocol::Call;
+pub use remote::Remote;
+pub use types::StopReason;

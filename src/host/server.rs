@@ -16,11 +16,11 @@ use tokio::{
     time::{interval, timeout},
 };
 
-use super::connection;
+use super::{Launcher, connection};
 use crate::{
     config::files,
-    model::Result,
-    runtime::Pool,
+    model::{Code, Error, Result},
+    runtime::{Leftovers, Pool},
     service::Services,
     store::{Hosts, Index},
 };
@@ -29,6 +29,9 @@ pub const COMMAND: &str = "internal-host";
 pub const READY: &str = "ready";
 /// How often the host checks that it can still be reached, and so still be stopped.
 const CHECK_EVERY: Duration = Duration::from_secs(3);
+
+/// Enough for stopped turns to write their patches and notify.
+const WORK_GRACE: Duration = Duration::from_secs(20);
 
 pub struct Options {
     pub index: PathBuf,
@@ -43,17 +46,30 @@ pub async fn run(Options { index, id, private }: Options) -> Result<()> {
     let hosts = Hosts::beside(&index);
     let (lock_path, socket) = (hosts.file(&id, "lock"), hosts.socket(&id)?);
     let _lifetime_lock = files::lock(&lock_path).await?;
-    let index = Arc::new(Index::open(&index)?);
+    let peers = Arc::new(Launcher::new(&index, ""));
+    let index = Arc::new(Index::open(&index, Leftovers::end_all)?);
     index.clear_host(&id)?;
     let _ = std::fs::remove_file(&socket);
     let listener = UnixListener::bind(&socket)?;
     fs_err::set_permissions(&socket, PermissionsExt::from_mode(0o600))?;
-    let pool = Pool::new(index, id.clone(), std::env::current_exe()?);
+    let services = Arc::new(Services::new(Pool::new(index, id.clone(), std::env::current_exe()?), private));
+    // Closed from the start, so that waiting for it means waiting for it to be empty.
+    services.work.close();
+    if !private {
+        let (peers, id) = (peers.clone(), id.clone());
+        services.work.spawn(async move { timeout(CHECK_EVERY, peers.retire_all_but(&id)).await });
+    }
     let mut connections = JoinSet::new();
     tracing::info!("host {id} is ready");
-    let served = serve(listener, &socket, &pool, private, &mut connections).await;
+    let served = serve(listener, &socket, &services, &peers, &mut connections).await;
     let _ = std::fs::remove_file(&socket);
-    pool.stop(None).await;
+    services.turns.stop_all(&Error::new(
+        Code::RuntimeLost,
+        "The agentproxy host was stopped.",
+        "Resume the session to go on.",
+    ));
+    services.pool.stop(None).await;
+    let _ = timeout(WORK_GRACE, services.work.wait()).await;
     let _ = timeout(Duration::from_secs(2), connections.join_all()).await;
     if private {
         // Its name is never used again.
@@ -66,8 +82,8 @@ pub async fn run(Options { index, id, private }: Options) -> Result<()> {
 async fn serve(
     listener: UnixListener,
     socket: &Path,
-    pool: &Arc<Pool>,
-    private: bool,
+    services: &Arc<Services>,
+    peers: &Arc<Launcher>,
     connections: &mut JoinSet<()>,
 ) -> Result<()> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
@@ -78,19 +94,19 @@ async fn serve(
         drop(starter);
     });
     let _ = writeln!(std::io::stdout(), "{READY}");
-    let services =
-        Arc::new(Services { pool: pool.clone(), turns: Default::default(), desk: Default::default() });
+    let Services { pool, work, retired, is_private, .. } = &**services;
     let is_in_place = || socket.exists() && pool.index.is_in_place();
     let (mut has_starter, mut checks) = (true, interval(CHECK_EVERY));
     loop {
-        if !has_starter && connections.is_empty() && (private || pool.is_empty()) {
+        let keeps_runtimes = !is_private && !retired.is_cancelled() && !pool.is_empty();
+        if !has_starter && connections.is_empty() && work.is_empty() && !keeps_runtimes {
             return Ok(());
         }
         tokio::select! {
             accepted = listener.accept() => match accepted {
                 Ok(_) if !is_in_place() => return Ok(()),
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw()) => {
-                    connections.spawn(connection::serve(stream, services.clone()));
+                    connections.spawn(connection::serve(stream, services.clone(), peers.clone()));
                 }
                 Ok(_) => tracing::warn!("refused a connection from another user"),
                 Err(error) => {
@@ -99,9 +115,14 @@ async fn serve(
                 }
             },
             Some(_) = connections.join_next() => {}
+            () = work.wait(), if !work.is_empty() => {}
             () = pool.emptied(), if !pool.is_empty() => {}
             _ = &mut starter_left, if has_starter => has_starter = false,
-            _ = checks.tick() => if !is_in_place() { return Ok(()) },
+            _ = checks.tick() => match is_in_place() {
+                false => return Ok(()),
+                true if !pool.index.is_current() => retired.cancel(),
+                true => {}
+            },
             _ = terminate.recv() => return Ok(()),
             _ = interrupt.recv() => return Ok(()),
         }

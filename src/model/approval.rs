@@ -3,15 +3,18 @@
 use std::time::Duration;
 
 use jiff::Timestamp;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::text::Clean;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum OnAsk {
     /// Ask on the terminal
     Prompt,
+    /// Wait for `agentproxy approvals` or `sessions watch`, from any terminal
+    Wait,
     /// Refuse, and let the model go on
     Deny,
     /// Approve, except what the guard stops
@@ -19,7 +22,7 @@ pub enum OnAsk {
 }
 
 /// The command guard's settings: the `policy` section of the config.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 pub struct Policy {
     pub guard: bool,
     pub allow: Vec<String>,
@@ -28,10 +31,10 @@ pub struct Policy {
 }
 
 /// Who answers a turn's requests.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy)]
 pub struct Asking {
-    pub on_ask: OnAsk,
+    /// What only the agent asks about is approved unasked.
+    pub approves: bool,
     /// A person can be asked.
     pub attended: bool,
     /// How long a person has to answer.
@@ -39,19 +42,20 @@ pub struct Asking {
 }
 
 /// A request that waits for a person.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Approval {
     pub id: String,
     pub session_id: String,
     pub summary: Clean,
     pub subagent: bool,
+    #[schemars(with = "Option<String>")]
     pub expires_at: Option<Timestamp>,
     #[serde(flatten)]
     pub subject: Subject,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "kind", rename_all = "lowercase")]
 pub enum Subject {
     /// Its texts are whole, with hidden characters spelt out.
@@ -70,8 +74,8 @@ pub enum Subject {
     },
 }
 
-/// `Text` is a plain string as a provider reports it, and [`Clean`] from the border on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// `Text` is a plain string as a provider reports it, and `Clean` from the border on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Question<Text = Clean> {
     pub text: Text,
@@ -80,7 +84,7 @@ pub struct Question<Text = Clean> {
     pub free_text: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Choice<Text = Clean> {
     pub label: Text,
     pub description: Text,
@@ -99,14 +103,19 @@ impl Question {
             Some(chosen) if !chosen.is_empty() => {
                 Ok(chosen.iter().map(|choice| choice.label.to_string()).collect())
             }
-            _ if self.free_text => Ok(vec![typed.into()]),
+            _ if self.free_text && !self.choices.is_empty() && typed.parse::<usize>().is_ok() => {
+                Err(format!("There is no choice {typed}. To answer with that number, put it in quotes."))
+            }
+            _ if self.free_text => {
+                Ok(vec![typed.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(typed).into()])
+            }
             _ => Err(format!("Give a number from 1 to {}.", self.choices.len())),
         }
     }
 }
 
-/// What a person says to an [`Approval`].
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a person says to a request.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase", rename_all_fields = "camelCase")]
 pub enum Reply {
     Allow {
@@ -122,7 +131,7 @@ pub enum Reply {
     },
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Decider {
     Person,
@@ -136,7 +145,7 @@ pub enum Decider {
     Timeout,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Resolution {
     Allowed,
@@ -160,7 +169,7 @@ pub struct Decision {
     pub reason: Clean,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Denial {
     pub tool: Clean,
     pub summary: Clean,

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Status;
@@ -9,7 +10,7 @@ use crate::text::{Clean, Cleaner};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "SCREAMING_SNAKE_CASE")]
 pub enum Code {
     Io,
@@ -22,6 +23,7 @@ pub enum Code {
     ShareFailed,
     GitFailed,
     ApprovalNotFound,
+    TurnNotFound,
     Usage,
     InputTooLarge,
     StdinLate,
@@ -42,6 +44,8 @@ pub enum Code {
     RuntimeUnreachable,
     RuntimeAuth,
     RuntimeLost,
+    RemoteUnreachable,
+    LinkLost,
     Storage,
     ModelAuth,
     ModelRateLimit,
@@ -66,7 +70,7 @@ impl Code {
         use Code::*;
         match self {
             Io | HostFailed | AgentFailed | SessionNotFound | SessionBusy | SessionElsewhere
-            | RuntimeNotFound | ShareFailed | GitFailed | ApprovalNotFound => 1,
+            | RuntimeNotFound | ShareFailed | GitFailed | ApprovalNotFound | TurnNotFound => 1,
             Usage | InputTooLarge | StdinLate | AgentUnknown | SecretFound => 2,
             ConfigInvalid | ConfigUntrusted => 3,
             ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed => 4,
@@ -74,7 +78,7 @@ impl Code {
             Unsupported | PriceUnknown => 6,
             Aborted => 7,
             RequestDenied => 8,
-            RuntimeUnreachable | RuntimeAuth | RuntimeLost => 9,
+            RuntimeUnreachable | RuntimeAuth | RuntimeLost | RemoteUnreachable | LinkLost => 9,
             Storage => 10,
             ModelAuth | ModelRateLimit | ModelUnavailable | ModelUnknown | ModelSilent | ModelEmpty
             | ModelFailed => 11,
@@ -135,7 +139,7 @@ impl From<std::io::Error> for Error {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Failure {
     pub code: Code,
     pub message: Clean,

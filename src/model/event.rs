@@ -1,15 +1,24 @@
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Approval, Decider, Denial, Resolution, RuntimeRef, Usage};
+use super::{Approval, Decider, Denial, Resolution, RunningTool, RuntimeRef, Snapshot, TurnResult, Usage};
 use crate::text::Clean;
 
 /// What a turn reports as it goes, the same for every provider.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all_fields = "camelCase")]
 pub enum Event {
     /// The session is in the index and the prompt is about to be sent.
     #[serde(rename = "turn.started")]
-    Started { session_id: String, provider_session_id: Clean, agent: Clean, runtime: RuntimeRef },
+    Started {
+        turn_id: String,
+        session_id: String,
+        provider_session_id: Clean,
+        agent: Clean,
+        runtime: RuntimeRef,
+        /// The answer must fit a schema.
+        wants_output: bool,
+    },
     /// The model that answers, whenever it is first known or changes.
     #[serde(rename = "model")]
     Model { model: Clean },
@@ -24,7 +33,7 @@ pub enum Event {
     #[serde(rename = "reasoning")]
     Reasoning { text: Clean },
     #[serde(rename = "tool.started")]
-    ToolStarted { id: u32, tool: Clean, summary: Clean, subagent: bool },
+    ToolStarted(RunningTool),
     #[serde(rename = "tool.finished")]
     ToolFinished {
         id: u32,
@@ -49,4 +58,21 @@ pub enum Event {
     Question { text: Clean },
     #[serde(rename = "notice")]
     Notice { message: Clean },
+    /// Earlier events cannot be replayed: forget them, and go on from this state.
+    #[serde(rename = "reset")]
+    Reset { snapshot: Box<Snapshot> },
+    /// The last event.
+    #[serde(rename = "result")]
+    Result(Box<TurnResult>),
+}
+
+impl Event {
+    /// Whether it says that the answer must fit a schema.
+    pub fn wants_output(&self) -> bool {
+        match self {
+            Self::Started { wants_output, .. } => *wants_output,
+            Self::Reset { snapshot } => snapshot.wants_output,
+            _ => false,
+        }
+    }
 }

@@ -6,6 +6,7 @@ mod error;
 mod event;
 mod runtime;
 mod session;
+mod snapshot;
 mod stop;
 mod transcript;
 mod turn;
@@ -18,6 +19,7 @@ pub use error::{Code, Error, Failure, Result};
 pub use event::Event;
 pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
 pub use session::{Session, ShareTarget, Status, Worktree};
+pub use snapshot::{RunningTool, Snapshot};
 pub use stop::Stop;
 pub use transcript::{Entry, Outcome, Patch, ToolUse, Transcript};
 pub use turn::{

@@ -1,5 +1,6 @@
 //! A conversation as it is read from the agent for showing. It is never stored.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{FileChange, Usage};
@@ -12,7 +13,7 @@ pub struct Transcript {
     pub usage: Usage,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Entry {
     User { text: Clean, attachments: Vec<Clean> },
@@ -22,7 +23,7 @@ pub enum Entry {
     Error { text: Clean },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ToolUse {
     pub tool: Clean,
     pub summary: Clean,
@@ -35,7 +36,7 @@ pub struct ToolUse {
     pub subagent: Vec<Entry>,
 }
 
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Outcome {
     Completed,

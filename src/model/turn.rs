@@ -1,5 +1,6 @@
 use std::{ops::AddAssign, path::PathBuf, time::Duration};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::Value;
 
@@ -9,13 +10,13 @@ use crate::text::{Clean, Cleaner};
 /// The limit for a prompt and its attachments together.
 pub const MAX_PROMPT_BYTES: usize = 16 << 20;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct Prompt {
     pub text: String,
     pub files: Vec<Attachment>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attachment {
     pub name: String,
     pub mime: String,
@@ -23,8 +24,7 @@ pub struct Attachment {
 }
 
 /// `None` means no limit.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub timeout: Option<Duration>,
     /// The part of `timeout` that the client has already used.
@@ -37,7 +37,7 @@ pub struct Limits {
     pub steps: Option<u32>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Usage {
     pub input_tokens: u64,
@@ -96,7 +96,7 @@ impl AddAssign for Usage {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Change {
     Added,
@@ -106,8 +106,8 @@ pub enum Change {
     Modified,
 }
 
-/// `Path` is a plain string as a provider reports it, and [`Clean`] from the border on.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+// `Path` is a plain string as a provider reports it, and `Clean` from the border on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct FileChange<Path = Clean> {
     pub path: Path,
     pub change: Change,
@@ -122,11 +122,12 @@ impl FileChange<String> {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct TurnResult {
     pub ok: bool,
     pub session_id: Option<String>,
+    pub turn_id: String,
     pub provider_id: String,
     pub provider_session_id: Option<Clean>,
     pub status: Status,
@@ -155,10 +156,11 @@ fn present<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Value>, 
 }
 
 impl TurnResult {
-    pub fn new(provider_id: &str) -> Self {
+    pub fn new(turn_id: &str, provider_id: &str) -> Self {
         Self {
             ok: false,
             session_id: None,
+            turn_id: turn_id.into(),
             provider_id: provider_id.into(),
             provider_session_id: None,
             status: Status::Running,
@@ -179,11 +181,13 @@ impl TurnResult {
     /// Keeps what an event says about the result, so that a client that loses its host still knows it.
     pub fn learn(&mut self, event: &Event) {
         match event {
-            Event::Started { session_id, provider_session_id, runtime, .. } => {
+            Event::Started { turn_id, session_id, provider_session_id, runtime, .. } => {
+                self.turn_id.clone_from(turn_id);
                 self.session_id = Some(session_id.clone());
                 self.provider_session_id = Some(provider_session_id.clone());
                 self.runtime = Some(runtime.clone());
             }
+            Event::Reset { snapshot } => *self = snapshot.turn.clone(),
             Event::Model { model } => self.model = Some(model.clone()),
             Event::Usage { usage } => self.usage = *usage,
             Event::Denied(denial) => self.denials.push(denial.clone()),

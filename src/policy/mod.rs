@@ -1,6 +1,7 @@
 //! The command guard: works out what a shell command would do, and judges that by rules. It runs nothing.
 
 mod arguments;
+mod own;
 mod paths;
 mod programs;
 mod rules;
@@ -9,11 +10,11 @@ mod syntax;
 mod words;
 
 use serde::Serialize;
-use wildmatch::WildMatch;
 
 use self::{
     arguments::Arguments,
-    shell::{Act, Kind, Shell},
+    own::Own,
+    shell::{Kind, Shell},
 };
 pub use self::{paths::Place, rules::built_in};
 use crate::model::Policy;
@@ -53,22 +54,11 @@ impl Policy {
         }
         let own: Vec<_> = self.rules().map(|(verdict, pattern)| Own::new(verdict, pattern)).collect();
         let line = command.trim();
-        // A wildcard could stretch over a second command, so only the exact line allows all of itself.
-        let allows_line = |own: &Own| own.verdict == Verdict::Allow && own.pattern == line;
-        let mut strictest = own
-            .iter()
-            .find(|own| {
-                own.verdict > Verdict::Allow && own.pattern.contains(['|', ';', '&', '>']) && own.fits(line)
-            })
-            .map(|own| own.finding(line));
+        let for_line = own.iter().find(|own| own.names_line(line));
+        let mut strictest = for_line.filter(|own| own.verdict > Verdict::Allow).map(|own| own.finding(line));
         Shell::follow(command, directory, place, &mut |act| {
-            let arguments = Arguments::of(act.words);
-            let spellings = if own.is_empty() { Vec::new() } else { spellings(act, &arguments) };
-            let is_named = |own: &&Own| match own.verdict {
-                Verdict::Allow => allows_line(own) || spellings.first().is_some_and(|text| own.fits(text)),
-                _ => spellings.iter().any(|text| own.fits(text)),
-            };
-            let (named, stopped_by) = (own.iter().find(is_named), rules::first_match(act, &arguments, place));
+            let named = own.iter().find(|own| act.kind == Kind::Run && own.names(act.words)).or(for_line);
+            let stopped_by = rules::first_match(act, &Arguments::of(act.words), place);
             let verdict = match (named, stopped_by) {
                 (Some(Own { verdict: Verdict::Allow, .. }) | None, None) => return,
                 (Some(own), _) => own.verdict,
@@ -84,45 +74,6 @@ impl Policy {
             }
         });
         strictest
-    }
-}
-
-/// A command as it would run, and then without its flags, so that `git push` also names `git -C x push`.
-fn spellings(act: &Act, arguments: &Arguments) -> Vec<String> {
-    let bare = act.words.iter().take(1).map(String::as_str).chain(arguments.operands.iter().copied());
-    match act.kind {
-        Kind::Run => vec![act.words.join(" "), bare.collect::<Vec<_>>().join(" ")],
-        Kind::Write | Kind::Download | Kind::ForkBomb | Kind::Unreadable => Vec::new(),
-    }
-}
-
-/// A rule from the config.
-struct Own<'a> {
-    verdict: Verdict,
-    pattern: &'a str,
-    forms: Vec<WildMatch>,
-}
-
-impl<'a> Own<'a> {
-    fn new(verdict: Verdict, pattern: &'a str) -> Self {
-        let stem = pattern.strip_suffix(" *").unwrap_or(pattern);
-        let is_open = verdict > Verdict::Allow || stem != pattern;
-        let forms = [Some(WildMatch::new(stem)), is_open.then(|| WildMatch::new(&format!("{stem} *")))];
-        Self { verdict, pattern, forms: forms.into_iter().flatten().collect() }
-    }
-
-    fn fits(&self, text: &str) -> bool {
-        self.forms.iter().any(|form| form.matches(text))
-    }
-
-    fn finding(&self, part: &str) -> Finding {
-        let (key, reason) = match self.verdict {
-            Verdict::Allow => ("allow", "is allowed by a rule in the config"),
-            Verdict::Ask => ("ask", "needs approval by a rule in the config"),
-            Verdict::Deny => ("deny", "is denied by a rule in the config"),
-        };
-        let rule = format!("policy.{key}: {}", self.pattern);
-        Finding { verdict: self.verdict, rule, reason: reason.into(), part: part.into() }
     }
 }
 

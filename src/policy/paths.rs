@@ -6,8 +6,8 @@ use std::{
     path::{Component, Path, PathBuf},
 };
 
+use glob::{MatchOptions, Pattern};
 use serde::Deserialize;
-use wildmatch::WildMatch;
 
 use super::words::is_unknown;
 use crate::config::{Variables, files::git_root};
@@ -68,7 +68,9 @@ impl<'a> Place<'a> {
         let Some(path) = absolute(word, cwd) else { return kind == PathKind::Unknown };
         match kind {
             PathKind::Unknown => false,
-            PathKind::Existing => word.contains('*') || word == "." || word == ":/" || path.exists(),
+            PathKind::Existing => {
+                word.contains('*') || word.starts_with("./") || word == "." || word == ":/" || path.exists()
+            }
             PathKind::Device => {
                 let name = path.strip_prefix("/dev").ok().and_then(|rest| rest.iter().next());
                 name.is_some_and(|name| HARMLESS_DEVICES.split(' ').all(|harmless| name != harmless))
@@ -80,17 +82,17 @@ impl<'a> Place<'a> {
             }
             PathKind::Repository => {
                 let path = self.real(word, cwd);
-                path == self.workspace || path == self.workspace.join(".git")
+                ["", ".git", ".git/objects", ".git/refs"]
+                    .iter()
+                    .any(|part| names(&path, &normal(&self.workspace.join(part))))
             }
             PathKind::Outside => self.is_outside(&self.real(word, cwd)),
         }
     }
 
     fn is_outside(&self, path: &Path) -> bool {
-        let pattern = WildMatch::new(&path.to_string_lossy());
-        let depth = path.components().count();
-        let names = |dir: &Path| dir.components().count() == depth && pattern.matches(&dir.to_string_lossy());
-        let holds_what_matters = self.home.ancestors().chain(self.workspace.ancestors().skip(1)).any(names);
+        let holds_what_matters =
+            self.home.ancestors().chain(self.workspace.ancestors().skip(1)).any(|dir| names(path, dir));
         if holds_what_matters || path == self.home.join("*") {
             return true;
         }
@@ -117,6 +119,19 @@ impl<'a> Place<'a> {
         });
         normal(&real.join(name))
     }
+}
+
+/// Whether the shell would expand `pattern` to `path`.
+fn names(pattern: &Path, path: &Path) -> bool {
+    let options = MatchOptions {
+        require_literal_separator: true,
+        require_literal_leading_dot: true,
+        case_sensitive: true,
+    };
+    let text = pattern.to_string_lossy();
+    let is_glob = text.contains(['*', '?', '[']) && pattern.components().count() == path.components().count();
+    pattern == path
+        || (is_glob && Pattern::new(&text).is_ok_and(|glob| glob.matches_path_with(path, options)))
 }
 
 /// `None` if its start is unknown.

@@ -118,10 +118,17 @@ impl Shell<'_> {
             .take_while(|word| !word.starts_with(['-', '(', '!']));
         let mut found: Vec<_> = roots.map(|root| format!("{root}/{FOUND}")).collect();
         found.extend(found.is_empty().then(|| format!("./{FOUND}")));
+        let mut tests =
+            words().take_while(|word| !matches!(*word, "-delete" | "-exec" | "-execdir" | "-ok" | "-print0"));
+        let is_filter = |word: &str| word.starts_with('-') && !word.ends_with("depth");
+        let spares_git = words().any(|word| matches!(word, "-not" | "!" | "-prune"));
+        if !tests.clone().any(is_filter) || (tests.any(|word| word == ".git") && !spares_git) {
+            found.extend(found.clone().iter().map(|path| path.replace(FOUND, ".git")));
+        }
         let mut rest = words();
         while let Some(word) = rest.next() {
             let command: Vec<_> = match word {
-                "-delete" => vec!["rm", "{}"],
+                "-delete" => vec!["rm", "-r", "{}"],
                 "-exec" | "-execdir" | "-ok" => {
                     rest.by_ref().take_while(|word| !matches!(*word, ";" | "+")).collect()
                 }
@@ -180,6 +187,12 @@ impl Shell<'_> {
                 files.iter().for_each(|file| self.write(file, input, arguments.has(&["-a"]), source));
                 return input.into();
             }
+            ("rsync", [.., to])
+                if words.iter().any(|word| word.starts_with("--delete")) && !to.contains(':') =>
+            {
+                self.run(vec!["rm".into(), format!("{to}/{FOUND}")], "", source);
+            }
+            ("ls", []) if arguments.has(&["-a", "-A"]) => return somewhere_here + ".*\n",
             ("find", _) => return self.find(words, source),
             (name @ ("curl" | "wget"), _) => return self.download(name, arguments, source),
             ("base64", _) if arguments.has(&["-d", "-D", "--decode"]) => return DOWNLOADED.into(),
@@ -205,6 +218,10 @@ impl Shell<'_> {
             ("ls", paths) => return paths.iter().map(|path| format!("{path}/{UNKNOWN}\n")).collect(),
             ("cat", files) if files.iter().any(|file| *file != "-") => {
                 return files.iter().map(|file| self.file(file)).collect();
+            }
+            // What it leaves out of a listing is most often `.git`.
+            ("grep", _) if arguments.has(&["-v"]) && !input.is_empty() => {
+                return input.replace("\n.*\n", "\n");
             }
             ("cat" | "grep" | "sort" | "uniq" | "head" | "tail", _) if !input.is_empty() => {
                 return input.into();

@@ -74,8 +74,33 @@ fn root(provider: &dyn Provider, env: &Environment) -> PathBuf {
     env.data_dir().join("agents").join(provider.id())
 }
 
+/// Installs the tested release of this major version, or the best one.
+pub async fn tested(
+    provider: &dyn Provider,
+    major: Option<u32>,
+    env: &Environment,
+    progress: impl Fn(&str),
+) -> Result<(Package, PathBuf)> {
+    let packages = provider.packages(env);
+    let is_wanted =
+        |package: &&Package| major.is_none_or(|major| package.version.starts_with(&format!("{major}.")));
+    let package = *packages.iter().find(is_wanted).ok_or_else(|| {
+        let next =
+            Error::choices("", packages.iter().filter_map(|package| package.version.split('.').next()));
+        Error::new(
+            Code::Usage,
+            format!("No tested release of {} has that major version.", provider.name()),
+            next,
+        )
+    })?;
+    if !files::is_program(&binary(provider, package, env)) {
+        progress(&format!("Installing {}@{} with npm…", package.name, package.version));
+    }
+    Ok((package, install(provider, package, env).await?))
+}
+
 /// Installs into a temporary folder and renames it, so a failure leaves nothing half done.
-pub async fn install(provider: &dyn Provider, package: Package, env: &Environment) -> Result<PathBuf> {
+async fn install(provider: &dyn Provider, package: Package, env: &Environment) -> Result<PathBuf> {
     let spec = format!("{}@{}", package.name, package.version);
     let failed = |problem: &str, next| {
         Error::new(Code::InstallFailed, format!("Cannot install {spec}: {problem}"), next)

@@ -12,6 +12,7 @@ use std::{
 
 use async_trait::async_trait;
 pub use history::{Archive, History, MAX_ARCHIVE_BYTES, NativeSession, Program};
+use schemars::JsonSchema;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 pub use signal::{Permission, Request, RequestKind, Response, Signal, TurnLink};
@@ -31,7 +32,7 @@ pub fn find(id: &str) -> Result<&'static dyn Provider> {
     })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub enum Capability {
     Run,

@@ -43,6 +43,8 @@ pub struct Managed {
     /// Zero for any free one.
     pub port: u16,
     pub umask: u32,
+    /// A random name that keeps other turns off this runtime.
+    pub only_for: Option<String>,
     /// Only for a runtime that no other command can get.
     pub skips_catalog: bool,
     /// `None` with the guard off.
@@ -93,9 +95,11 @@ impl Target {
         digest.add(&self.provider_id);
         match &self.source {
             Source::Attached { url } => digest.add(url),
-            Source::Managed(Managed { binary, hostname, port, umask, interception, .. }) => {
-                digest.add(format!("{binary:?} {hostname} {port} {umask} {interception:?} {:?}", self.env))
-            }
+            Source::Managed(Managed { binary, hostname, port, umask, interception, only_for, .. }) => digest
+                .add(format!(
+                    "{binary:?} {hostname} {port} {umask} {interception:?} {only_for:?} {:?}",
+                    self.env
+                )),
         };
         digest.finish()
     }

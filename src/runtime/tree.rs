@@ -59,6 +59,10 @@ impl Leftovers {
         )
     }
 
+    pub fn end_all(hosts_dir: &Path) {
+        Self::find(hosts_dir).end();
+    }
+
     pub fn pids(&self) -> impl Iterator<Item = u32> {
         self.0.values().flatten().copied()
     }

@@ -1,18 +1,22 @@
 //! What the commands do. Nothing here prints, or reads the process's environment.
 
 mod access;
+pub mod caller;
 pub mod doctor;
 pub mod gist;
 pub mod git;
 pub mod inspect;
+pub mod providers;
 pub mod sessions;
 pub mod target;
 pub mod turn;
+pub mod turns;
 
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::access::Access;
 use crate::{
@@ -23,8 +27,21 @@ use crate::{
 /// What a host has to work with.
 pub struct Services {
     pub pool: Arc<Pool>,
-    pub turns: turn::Running,
+    /// The host serves one command, and ends with it.
+    pub is_private: bool,
+    pub turns: turns::Turns,
     pub desk: turn::Desk,
+    /// What must end before the host does.
+    pub work: TaskTracker,
+    /// Another build has taken over.
+    pub retired: CancellationToken,
+}
+
+impl Services {
+    pub fn new(pool: Arc<Pool>, is_private: bool) -> Self {
+        let (turns, desk, work, retired) = Default::default();
+        Self { pool, is_private, turns, desk, work, retired }
+    }
 }
 
 /// Everything but a turn that needs a running agent.

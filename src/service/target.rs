@@ -1,4 +1,4 @@
-//! Works out, in the client, which agent a command gets and with what environment.
+//! Works out which agent a command gets and with what environment.
 
 use std::{path::PathBuf, time::Duration};
 
@@ -91,6 +91,13 @@ impl<'a> Setup<'a> {
             }
     }
 
+    pub async fn install_if_needed(&self, caller: &Environment, progress: impl Fn(&str)) -> Result<()> {
+        if self.needs_install(caller).await {
+            install::tested(self.provider, None, caller, progress).await?;
+        }
+        Ok(())
+    }
+
     pub fn agent_env(&self) -> Variables {
         let wanted = self.survey.variables.iter().chain(&self.config.env.pass).chain(self.given.keys());
         let mut vars = allowlist::select(&self.env.vars, wanted.map(String::as_str));
@@ -104,12 +111,21 @@ impl<'a> Setup<'a> {
     }
 
     pub async fn target(&self, caller: &Environment) -> Result<Target> {
-        let runtime = &self.config.runtime;
+        if self.is_attached() && !self.given.is_empty() {
+            let message = "--env cannot change the environment of an attached server.";
+            return Err(Error::new(
+                Code::Unsupported,
+                message,
+                "Set the variable where that server is started.",
+            ));
+        }
+        let (runtime, env) = (&self.config.runtime, self.agent_env());
+        tracing::debug!("the agent gets: {}", env.keys().cloned().collect::<Vec<_>>().join(" "));
         Ok(Target {
             provider_id: self.provider.id().into(),
             workspace: self.config.workspace_path.clone(),
             source: self.source(caller).await?,
-            env: self.agent_env(),
+            env,
             secrets: self.secrets(),
             denies: if self.is_attached() { Vec::new() } else { self.survey.denies.clone() },
             redact: self.config.logging.redact,
@@ -144,6 +160,7 @@ impl<'a> Setup<'a> {
             hostname: runtime.hostname.clone(),
             port: runtime.port,
             umask: caller.umask,
+            only_for: None,
             skips_catalog: false,
             interception: self.config.policy.guard.then(|| self.survey.interception.clone()),
             user_digest: self.survey.user_digest.clone(),

@@ -42,6 +42,16 @@ impl Hosts {
         names.filter(|host| File::open(self.file(host, "lock")).is_ok_and(|lock| is_held(&lock))).collect()
     }
 
+    /// Waits a moment for a host that has closed its socket to let go of its lock too.
+    pub async fn ended(&self, host: &str) {
+        for _ in 0..100 {
+            if !File::open(self.file(host, "lock")).is_ok_and(|lock| is_held(&lock)) {
+                return;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+        }
+    }
+
     /// Marks the session as open in a chat for as long as this process lives. A record lock, because
     /// it outlasts `exec` and is not inherited by the chat's tools.
     pub fn hold_for_chat(&self, session: &str) -> Result<()> {
@@ -90,12 +100,25 @@ impl Index {
         Ok(locks.filter(|(_, lock)| !lock.as_ref().is_some_and(is_held)).collect())
     }
 
-    /// Clears what dead hosts left in the index.
+    /// The hosts that have a turn waiting for a person.
+    pub fn waiting_hosts(&self) -> Result<Vec<String>> {
+        self.reconcile()?;
+        let query = "SELECT DISTINCT host_id FROM sessions WHERE host_id IS NOT NULL AND status = 'waiting'";
+        self.with(|db| db.prepare_cached(query)?.query_map([], |row| row.get(0))?.collect())
+    }
+
+    /// Clears what dead hosts left, in the index and running.
     pub fn reconcile(&self) -> Result<()> {
         self.dead_hosts()?.iter().try_for_each(|(host, _)| self.clear_host(host))
     }
 
     pub fn clear_host(&self, host: &str) -> Result<()> {
+        let has_rows =
+            "SELECT 1 FROM runtimes WHERE host_id = ?1 UNION SELECT 1 FROM sessions WHERE host_id = ?1";
+        if !self.with(|db| db.prepare(has_rows)?.exists([host]))? {
+            return Ok(());
+        }
+        (self.end_leftovers)(&self.hosts.dir);
         self.write(|db| {
             db.execute("DELETE FROM runtimes WHERE host_id = ?", [host])?;
             let mut orphaned = db.prepare("SELECT id FROM sessions WHERE host_id = ?")?;

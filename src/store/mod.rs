@@ -7,6 +7,7 @@ mod runtimes;
 mod sessions;
 mod sync;
 mod timeline;
+mod turns;
 
 use std::{
     io::Read,
@@ -22,6 +23,7 @@ use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use sessions::Filter;
 pub use sync::Synced;
 pub use timeline::{Moment, Timed};
+pub use turns::TurnRecord;
 
 use crate::{
     config::files,
@@ -29,7 +31,7 @@ use crate::{
 };
 
 const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001_initial.sql"), include_str!("migrations/002_decisions.sql")];
+    &[include_str!("migrations/001_initial.sql"), include_str!("migrations/002_approvals_and_turns.sql")];
 /// "APXY"
 const APPLICATION_ID: i32 = 0x4150_5859;
 
@@ -38,15 +40,22 @@ pub struct Index {
     inode: u64,
     pub hosts: Hosts,
     connection: Mutex<Connection>,
+    end_leftovers: fn(&Path),
 }
 
 impl Index {
     /// Opens the index, creating or migrating it if need be. A process must open it only once.
-    pub fn open(path: &Path) -> Result<Self> {
+    /// `end_leftovers` gets the hosts' folder whenever a host is found dead.
+    pub fn open(path: &Path, end_leftovers: fn(&Path)) -> Result<Self> {
         let inode = Self::check_file(path)?;
         let connection = Connection::open(path).map_err(|error| storage_error(path, &error))?;
-        let index =
-            Self { path: path.into(), inode, hosts: Hosts::beside(path), connection: connection.into() };
+        let index = Self {
+            path: path.into(),
+            inode,
+            hosts: Hosts::beside(path),
+            connection: connection.into(),
+            end_leftovers,
+        };
         index.with(|connection| {
             connection.busy_timeout(Duration::from_secs(10))?;
             connection.pragma_update(None, "synchronous", "NORMAL")
@@ -109,9 +118,14 @@ impl Index {
         })
     }
 
-    /// False once the file has been removed, replaced or migrated by a newer agentproxy.
+    /// False once a newer agentproxy has migrated it.
+    pub fn is_current(&self) -> bool {
+        self.format().is_ok()
+    }
+
+    /// False once the file has been removed or replaced.
     pub fn is_in_place(&self) -> bool {
-        self.path.metadata().is_ok_and(|file| file.ino() == self.inode) && self.format().is_ok()
+        self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
     }
 
     /// Reads every page.

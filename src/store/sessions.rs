@@ -6,12 +6,12 @@ use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row, named_params, params};
 
 use super::{
-    Index, Moment,
+    Index, Moment, TurnRecord,
     columns::{Json, Millis, Text, now},
-    timeline,
+    timeline, turns,
 };
 use crate::{
-    model::{Code, Error, Failure, Result, Session, ShareTarget, Status, Usage},
+    model::{Code, Error, Result, Session, ShareTarget, Status, TurnResult, Usage},
     text::Clean,
 };
 
@@ -29,6 +29,8 @@ pub struct Filter<'a> {
     pub title: Option<&'a str>,
     pub updated_after: Option<Timestamp>,
     pub updated_before: Option<Timestamp>,
+    /// Those listed after the session with this time and id.
+    pub following: Option<(Timestamp, String)>,
     pub limit: Option<u32>,
 }
 
@@ -135,12 +137,14 @@ impl Index {
             "AND {place} AND updated_at BETWEEN :after AND :before AND (:provider IS NULL OR provider_id = :provider) \
              AND (:statuses = '[]' OR instr(:statuses, status)) \
              AND (:title IS NULL OR instr(lower(title), lower(:title)) OR instr(lower(name), lower(:title))) \
-             ORDER BY updated_at DESC LIMIT :limit"
+             AND (:id IS NULL OR updated_at < :before OR id < :id) \
+             ORDER BY updated_at DESC, id DESC LIMIT :limit"
         );
         let params = named_params! {
             ":workspace": Text(filter.workspace),
             ":after": Millis(filter.updated_after.unwrap_or(Timestamp::MIN)),
-            ":before": Millis(filter.updated_before.unwrap_or(Timestamp::MAX)),
+            ":before": Millis(filter.following.as_ref().map(|(time, _)| *time).or(filter.updated_before).unwrap_or(Timestamp::MAX)),
+            ":id": filter.following.as_ref().map(|(_, id)| id),
             ":provider": filter.provider,
             ":statuses": Json(filter.statuses),
             ":title": filter.title,
@@ -216,12 +220,20 @@ impl Index {
         self.write(|db| db.execute(release, (Text(session.status), &session.id)).map(drop))
     }
 
-    pub fn begin_turn(&self, session: &Session, runtime: &str) -> Result<()> {
+    pub fn begin_turn(&self, session: &Session, runtime: &str, turn: &TurnRecord) -> Result<()> {
         self.write(|db| {
+            turns::insert(db, turn)?;
             save(db, session)?;
             db.prepare_cached("UPDATE sessions SET runtime_id = ? WHERE id = ?")?
                 .execute((runtime, &session.id))?;
             timeline::append(db, &session.id, &Moment::Started { runtime_id: runtime.into() })
+        })
+    }
+
+    pub fn set_waiting(&self, id: &str, is_waiting: bool) -> Result<()> {
+        let status = if is_waiting { Status::Waiting } else { Status::Running };
+        self.write(|db| {
+            db.execute("UPDATE sessions SET status = ? WHERE id = ?", (Text(status), id)).map(drop)
         })
     }
 
@@ -244,7 +256,7 @@ impl Index {
     pub fn delete_session(&self, id: &str) -> Result<()> {
         let bury = "UPDATE sessions SET deleted_at = ?, status = 'idle', title = '', name = NULL, error = NULL, host_id = NULL WHERE id = ?";
         self.write(|db| {
-            for table in ["events", "decisions", "grants"] {
+            for table in ["events", "decisions", "grants", "turns"] {
                 db.execute(&format!("DELETE FROM {table} WHERE session_id = ?"), [id])?;
             }
             db.execute(bury, (now(), id)).map(drop)
@@ -273,12 +285,13 @@ impl Index {
         })
     }
 
-    pub fn end_turn(&self, id: &str, error: Option<&Failure>, usage: Usage, files: usize) -> Result<()> {
-        let code = error.map(|error| error.code);
-        let status = code.map_or(Status::Completed, Code::status);
+    pub fn end_turn(&self, id: &str, turn: &TurnRecord) -> Result<()> {
+        let TurnResult { status, usage, ref error, ref files, .. } = turn.result;
+        let (code, files) = (error.as_ref().map(|error| error.code), files.len());
         let update = "UPDATE sessions SET status = ?, error = ?, host_id = NULL, runtime_id = NULL, updated_at = ? WHERE id = ?";
         self.write(|db| {
             db.prepare_cached(update)?.execute((Text(status), Json(error), now(), id))?;
+            turns::update(db, turn)?;
             timeline::append(db, id, &Moment::Ended { status, code, usage, files })
         })
     }

@@ -9,6 +9,7 @@ mod shapes;
 
 use std::{fmt, ops::Deref, sync::Arc};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -18,8 +19,9 @@ use sanitise::Sanitiser;
 pub use sanitise::sanitise;
 
 /// Text without terminal controls or secrets. Deserialise it only from our own host or index.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(transparent)]
+#[schemars(inline, description = "")]
 pub struct Clean(String);
 
 impl Clean {
@@ -92,9 +94,9 @@ impl Cleaner {
         Clean(self.redactor.as_ref().map(|redactor| redactor.redact_words(&text)).unwrap_or(text))
     }
 
-    /// Whether the text holds one of the given values, as opposed to a mere shape.
-    pub fn knows_secret_in(&self, text: &str) -> bool {
-        self.redactor.as_ref().is_some_and(|redactor| redactor.knows(text))
+    /// Those of the given values that the text holds. Mere shapes do not count.
+    pub fn known_in(&self, text: &str) -> Vec<String> {
+        self.redactor.iter().flat_map(|redactor| redactor.known_in(text)).collect()
     }
 
     /// Cleans each string, so that the result is still JSON of the same shape.

@@ -53,8 +53,8 @@ impl Redactor {
         mask(text, 0..text.len(), &words)
     }
 
-    pub fn knows(&self, text: &str) -> bool {
-        self.matcher.is_match(text)
+    pub fn known_in(&self, text: &str) -> BTreeSet<String> {
+        self.matcher.find_iter(text).map(|found| text[found.range()].to_owned()).collect()
     }
 
     /// Every match at or after `from`, in order of its start.

@@ -60,7 +60,7 @@ fn a_prompt_shows_all_that_would_happen(world: &mut World) {
     let child = world.model.script([shell(&command), say("Done.")]);
     let edit = call("edit", json!({ "path": "notes.txt", "oldString": "one", "newString": "two\u{200b}" }));
     let mut terminal = start(world, [subagent(&child), edit], &[]);
-    let screen = terminal.answer(CHOICE, "y");
+    let screen = terminal.answer(CHOICE, "y").replace("\n  ┆ ", "");
     assert!(screen.contains("A subagent wants to run a command"), "{screen}");
     assert!(
         screen.contains("[REDACTED] > long") && screen.contains(r"│ echo 'a\u{1b}[8m\u{202e}\rb' > odd"),

@@ -6,6 +6,7 @@ use crate::prelude::*;
 
 on_both![
     a_patch_holds_this_turns_changes_and_applies,
+    a_patch_shows_nothing_that_was_the_users_alone,
     parallel_runs_get_worktrees_of_their_own,
     an_unchanged_worktree_is_removed_and_comes_back_on_resume,
     a_worktree_keeps_the_checkouts_trust_and_denies,
@@ -53,9 +54,34 @@ fn a_patch_holds_this_turns_changes_and_applies(world: &mut World) {
         .run(&["run", "--patch", "out.patch", "--max-steps", "1", &doing(world, "echo half > half.txt")])
         .exits(12);
     assert!(world.read("out.patch").contains("+half"));
-    let leak = doing(world, &format!("echo {} > key.txt", world.api_key));
-    world.fails(world.run(&["run", "--json", "--patch", "leak.patch", &leak]), 2, "SECRET_FOUND");
-    assert!(!world.has("leak.patch") && world.has("key.txt"));
+}
+
+fn a_patch_shows_nothing_that_was_the_users_alone(world: &mut World) {
+    let (key, committed) = (world.api_key.clone(), random_text());
+    world.set("TEST_PASSWORD", &committed);
+    write(world.workspace.join(".gitignore"), "*.log\n");
+    write(world.workspace.join("notes.txt"), format!("{committed}\n"));
+    world.commit(&world.workspace);
+    write(world.workspace.join("old.log"), "private\n");
+    write(world.workspace.join("local.env"), format!("{key}\n"));
+    let run = |work: &str| world.run(&["run", "--json", "--patch", "../out.patch", &doing(world, work)]);
+    world.completes(run(
+        "echo other > .gitignore; echo two >> notes.txt; git init -q app; echo nested > app/main.rs",
+    ));
+    let patch = world.read("../out.patch");
+    assert!(
+        patch.contains("+two")
+            && patch.contains("+++ b/app/main.rs")
+            && !patch.contains("private")
+            && !patch.contains("placeholder"),
+        "{patch}"
+    );
+    for work in ["echo DEBUG=1 >> local.env", "cp local.env copy", r"(printf '\0'; cat local.env) > data.bin"]
+    {
+        world.fails(run(work), 2, "SECRET_FOUND");
+        assert!(!world.has("../out.patch"));
+    }
+    assert!(world.has("data.bin"));
 }
 
 fn parallel_runs_get_worktrees_of_their_own(world: &mut World) {
@@ -89,7 +115,7 @@ fn parallel_runs_get_worktrees_of_their_own(world: &mut World) {
     let resumed = world.json(&["sessions", "resume", "b", &doing(world, "cat notes.txt")]);
     assert!(world.model.last_seen("tool")[1].contains("one\nb"));
     assert!(Path::new(text(&resumed["worktree"]["path"])).exists());
-    // The checkout is outside this turn's workspace.
+    // The checkout's config still applies.
     world.configure(json!({ "policy": { "deny": ["touch ran"] } }));
     world.run(&["sessions", "resume", "b", &doing(world, "touch ran")]).exits(8);
 }
@@ -108,13 +134,31 @@ fn an_unchanged_worktree_is_removed_and_comes_back_on_resume(world: &mut World) 
     let id = text(&result["sessionId"]);
     world.run(&["sessions", "show", id, "--transcript"]).exits(0).mentions(&["removed", "Done."]);
 
-    let commit = "touch made && git add made && git -c user.name=a -c user.email=a@example.invalid commit -qm Made && rm made";
+    let commit = "git switch -qc own && touch made && git add made && git -c user.name=a -c user.email=a@example.invalid commit -qm Made && rm made";
     let resumed = world.json(&["sessions", "resume", id, &doing(world, commit)]);
-    assert_eq!((count(), world.has("sub/made")), ((2, 2), false));
+    assert_eq!((count(), world.has("sub/made")), ((2, 3), false));
     assert_eq!(
         git(world, &["show", "--format=", "--name-only", text(&resumed["worktree"]["branch"])]),
         "sub/made\n"
     );
+}
+
+#[test]
+fn a_worktree_with_work_in_a_submodule_is_kept() {
+    let world = World::new(Agent::V2);
+    world.create_repository(&world.root.join("lib"));
+    git(&world, &["-c", "protocol.file.allow=always", "submodule", "add", "-q", "../lib"]);
+    world.commit(&world.workspace);
+    let work = doing(
+        &world,
+        "git -c protocol.file.allow=always submodule update --init && echo two >> lib/notes.txt",
+    );
+    let result = world.completes(
+        world
+            .run(&["run", "--json", "--worktree", "--patch", "../p", &work])
+            .mentions(&["changed a submodule"]),
+    );
+    assert_eq!(world.read(&format!("{}/lib/notes.txt", text(&result["worktree"]["path"]))), "one\ntwo\n");
 }
 
 fn a_worktree_keeps_the_checkouts_trust_and_denies(world: &mut World) {

@@ -56,11 +56,12 @@ fn limits_count_subagents(world: &mut World) {
         "COST_LIMIT",
     );
     assert!(take_steps(world) <= 2);
-    world.fails(
+    let result = world.fails(
         world.run(&["run", "--json", "--timeout", "4s", &delegating(shell(LONG_COMMAND))]),
         12,
         "TIMEOUT",
     );
+    assert_eq!(each(&result["files"], "path"), json!(["tool.pid"]));
     assert!(!is_alive(world.pid_in("tool.pid")));
     world.run(&["sessions", "resume", "last", &world.model.script([say("Resumed.")])]).exits(0);
 }

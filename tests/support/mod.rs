@@ -4,7 +4,9 @@ pub mod agents;
 pub mod model;
 pub mod process;
 pub mod relay;
+pub mod rpc;
 pub mod server;
+pub mod sshd;
 pub mod terminal;
 pub mod world;
 

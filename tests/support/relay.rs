@@ -66,6 +66,7 @@ pub fn listen(serve: impl Fn(TcpStream) + Clone + Send + 'static) -> String {
 
 fn forward(mut client: TcpStream, upstream: &str, state: &Mutex<State>) -> std::io::Result<()> {
     let mut server = TcpStream::connect(upstream)?;
+    [&client, &server].iter().try_for_each(|stream| stream.set_nodelay(true))?;
     let (mut from_server, mut to_client) = (server.try_clone()?, client.try_clone()?);
     thread::spawn(move || {
         let _ = std::io::copy(&mut from_server, &mut to_client);

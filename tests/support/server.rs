@@ -1,6 +1,6 @@
 //! An `opencode serve` that the user started, and plain HTTP calls to it.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Instant};
 
 use serde_json::{Value, json};
 
@@ -46,12 +46,34 @@ impl World {
 }
 
 impl Server {
-    pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
-        let request =
-            self.client.request(method.parse().expect("a method"), format!("{}{path}", self.url)).json(&body);
-        let request = request
+    fn request(&self, method: &str, path: &str) -> reqwest::RequestBuilder {
+        let request = self.client.request(method.parse().expect("a method"), format!("{}{path}", self.url));
+        request
             .basic_auth("opencode", Some(&self.password))
-            .header("x-opencode-directory", self.workspace.display().to_string());
+            .header("x-opencode-directory", self.workspace.display().to_string())
+    }
+
+    /// The event stream's chunks with their times of arrival, from `begin` up to the last one.
+    pub fn event_chunks(
+        &self,
+        begin: impl FnOnce(),
+        is_last: impl Fn(&str) -> bool,
+    ) -> Vec<(Instant, String)> {
+        self.runtime.block_on(async {
+            let path = if self.agent == Agent::V2 { "/api/event" } else { "/event" };
+            let (mut stream, mut chunks) =
+                (self.request("GET", path).send().await.expect("subscribe"), Vec::new());
+            begin();
+            while chunks.last().is_none_or(|(_, last): &(_, String)| !is_last(last)) {
+                let chunk = stream.chunk().await.ok().flatten().expect("more events");
+                chunks.push((Instant::now(), String::from_utf8_lossy(&chunk).into()));
+            }
+            chunks
+        })
+    }
+
+    pub fn call(&self, method: &str, path: &str, body: Value) -> Value {
+        let request = self.request(method, path).json(&body);
         let reply = self.runtime.block_on(async { request.send().await?.error_for_status()?.bytes().await });
         serde_json::from_slice(&reply.expect("a reply")).unwrap_or_default()
     }

@@ -45,6 +45,26 @@ pub enum Sessions {
         #[command(flatten)]
         turn: Box<TurnArgs>,
     },
+    /// Replay a session's turn, follow it and answer its requests. Leaving does not stop it
+    #[command(after_help = "Example:\n  agentproxy sessions watch last")]
+    Watch {
+        #[command(flatten)]
+        session: SessionRef,
+        /// Print one JSON event a line, ending with the result
+        #[arg(long)]
+        stream: bool,
+    },
+    /// Give the result and exit code of a session's latest turn, once it has ended
+    #[command(
+        after_help = "Example:\n  id=$(agentproxy run --detach \"Fix the tests\") && agentproxy sessions wait \"$id\""
+    )]
+    Wait {
+        #[command(flatten)]
+        session: SessionRef,
+        /// Give up after this long, with exit 12. The turn goes on
+        #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+        timeout: Option<Duration>,
+    },
     /// Stop a session's running turn, from any terminal
     #[command(after_help = "Example:\n  agentproxy sessions abort last")]
     Abort(SessionRef),

@@ -48,6 +48,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
         title: args.title.as_deref(),
         updated_after: args.since.map(ago),
         updated_before: args.older_than.map(ago),
+        following: None,
         limit: limit.map(|limit| limit.saturating_add(1)),
     })?;
     let sessions = &found[..limit.map_or(found.len(), |limit| found.len().min(limit as usize))];

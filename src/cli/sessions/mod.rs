@@ -13,7 +13,7 @@ use self::args::Sessions;
 use super::{args::SessionRef, context::Context, format, turn};
 use crate::{
     config::Config,
-    host::Call,
+    host::types::{Cancel, Cancelled},
     model::{Code, Error, Result, Session},
     service::{Task, sessions::Action},
     store::Synced,
@@ -24,6 +24,8 @@ pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
         Sessions::Resume { session, words, prompt, turn } => {
             return turn::run(context, Some(&session), prompt.or(words), *turn).await;
         }
+        Sessions::Watch { session, .. } => return turn::watch(context, session).await,
+        Sessions::Wait { session, timeout } => return turn::wait(context, session, timeout).await,
         Sessions::List(args) => listing::list(context, &args),
         Sessions::Show { session, transcript } => listing::show(context, &session, transcript).await,
         Sessions::Abort(session) => abort(context, &session).await,
@@ -65,7 +67,8 @@ impl<'a> Entered<'a> {
 async fn abort_own_turn(context: &Context<'_>, config: &Config, session: &Session) -> Result<bool> {
     let Some(host) = &session.host_id else { return Ok(false) };
     let Some(mut client) = context.launcher(config).connect(host).await? else { return Ok(false) };
-    client.call(Call::Abort { id: session.id.clone() }).await
+    let cancel = Cancel { turn_id: None, session_id: Some(session.id.clone()), reason: Default::default() };
+    Ok(client.call::<Cancelled>(cancel).await?.cancelled)
 }
 
 async fn abort(context: &Context<'_>, reference: &SessionRef) -> Result<()> {
@@ -119,7 +122,12 @@ async fn fork(context: &Context<'_>, reference: &SessionRef, name: Option<String
     let entered = Entered::new(context, reference)?;
     let fork: Session = entered.act(Action::Fork { name }).await?;
     context.ui.report(json!({ "session": fork }), || {
-        format!("Forked {} as {}.\n{}", entered.session.id, fork.id, format::resume_hint(&fork.id))
+        format!(
+            "Forked {} as {}.\n{}",
+            entered.session.id,
+            fork.id,
+            format::resume_hint(&context.ui.program, &fork.id)
+        )
     })
 }
 

@@ -84,7 +84,7 @@ pub async fn import(context: &Context<'_>, file: &Path, name: Option<String>) ->
                 context.short_path(&session.workspace_path)
             ),
         };
-        format!("{said}\n{}", format::resume_hint(&session.id))
+        format!("{said}\n{}", format::resume_hint(&context.ui.program, &session.id))
     })
 }
 

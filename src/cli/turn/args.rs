@@ -32,6 +32,9 @@ pub struct TurnArgs {
     /// Print one JSON event a line, ending with the result
     #[arg(long)]
     pub stream: bool,
+    /// Print the session's id once the turn has started, and leave it running
+    #[arg(long, conflicts_with = "stream")]
+    pub detach: bool,
     /// Stop the turn after this long, such as 90s or 10m
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub timeout: Option<Duration>,
@@ -44,7 +47,7 @@ pub struct TurnArgs {
     /// The model that takes over if the first one fails
     #[arg(long, value_name = "MODEL", value_parser = not_empty)]
     pub fallback_model: Option<String>,
-    /// What to do when the agent asks [default: prompt on a terminal, else deny]
+    /// What to do when the agent asks [default: prompt on a terminal, wait with --detach, else deny]
     #[arg(long, value_name = "ACTION")]
     pub on_ask: Option<OnAsk>,
     /// Have the answer fit this JSON Schema, and print only that JSON

@@ -1,44 +1,37 @@
-//! `run` and `sessions resume`.
+//! `run`, and `sessions resume`, `watch` and `wait`.
 
 pub mod args;
-mod request;
+mod follow;
 
-use std::time::{Duration, Instant};
+use std::{
+    path::Path,
+    time::{Duration, Instant},
+};
 
-use futures_util::{StreamExt, future::OptionFuture, stream};
-use tokio::sync::mpsc;
+use futures_util::future::OptionFuture;
+use serde_json::{Value, json};
 
-use self::args::TurnArgs;
+use self::{
+    args::TurnArgs,
+    follow::{Followed, Follower, Role},
+};
 use super::{
     args::SessionRef,
     context::{Context, Host},
+    format::{ACCENT, DIM, paint},
     github, input,
     signals::Signals,
-    view::{Options, View, prompt},
+    view::{Options, prompt},
 };
 use crate::{
-    config::Config,
-    host::{Call, Client, StopReason},
-    model::{Code, Error, Result, Session, Stop, TurnResult},
-    runtime::Source,
+    config::files,
+    host::{Feed, types::Subscribe},
+    model::{Code, Error, OnAsk, Result, TurnResult, new_id},
     service::{
-        git::worktree::Isolation,
-        turn::{TurnRequest, timed_out},
+        turn::{Schema, timed_out},
+        turns::{Audience, Cursor, Order},
     },
 };
-
-/// After a signal, how long a reader that has stopped reading is waited for.
-const FLUSH_LIMIT: Duration = Duration::from_secs(1);
-
-/// A turn that only has to be sent.
-struct Prepared {
-    request: TurnRequest,
-    host: Client,
-    signals: Signals,
-    /// Stdin, if it was left out for its silence.
-    left_out: Option<input::Stdin>,
-    view: Options,
-}
 
 pub async fn run(
     context: &Context<'_>,
@@ -46,152 +39,162 @@ pub async fn run(
     argument: Option<String>,
     args: TurnArgs,
 ) -> Result<u8> {
-    let prepared = prepare(context, resume, argument, args).await.inspect_err(|error| {
+    let followed = async { start(context, resume, argument, args).await?.run(context).await };
+    let followed = followed.await.inspect_err(|error| {
         let failure = error.clean(&context.ui.cleaner());
-        github::add_summary(context, &TurnResult::new("").ended(Some(failure), Duration::ZERO));
+        github::add_summary(context, &TurnResult::new("", "").ended(Some(failure), Duration::ZERO));
     });
-    follow(context, prepared?).await
+    let started = match followed? {
+        Followed::Exit(code) => return Ok(code),
+        Followed::Started(started) => started,
+    };
+    let TurnResult { turn_id, session_id, provider_id, provider_session_id, status, runtime, .. } = *started;
+    let id = session_id.unwrap_or_default();
+    let fields = json!({
+        "sessionId": id, "turnId": turn_id, "providerId": provider_id, "providerSessionId": provider_session_id,
+        "status": status, "runtime": runtime,
+    });
+    context.ui.report(fields, || id.clone())?;
+    context.ui.note(format!(
+        "{} {}",
+        paint(DIM, "follow:"),
+        paint(ACCENT, format!("{} sessions watch {id}", context.ui.program))
+    ));
+    Ok(0)
 }
 
-async fn prepare(
+async fn start(
     context: &Context<'_>,
     resume: Option<&SessionRef>,
     argument: Option<String>,
     args: TurnArgs,
-) -> Result<Prepared> {
-    let (session, mut config) = match resume {
-        Some(reference) => context.enter(reference).map(|(session, config)| (Some(session), config))?,
-        None => (None, context.config()?),
-    };
-    if let Some(session) = &session {
-        // A worktree is entered further down, since it may have to be made again.
-        config.workspace_path = session.workspace_path.canonicalize().map_err(|_| workspace_gone(session))?;
+) -> Result<Follower> {
+    let config = context.local_config()?;
+    let is_remote = context.global.host.is_some();
+    // The host reads the same config. Reading it here too lets a person be asked for trust, and shows what to mask.
+    if !is_remote && (context.ask_trust.is_some() || context.ui.is_on_github) {
+        let own = resume.map_or_else(|| context.config(), |reference| Ok(context.enter(reference)?.1))?;
+        context.ui.mask(context.setup(&own, &args.launch, &[])?.secrets());
     }
-    let session = session.as_ref();
-    let fallback_model = args.fallback_model.clone().or(config.turn.fallback_model.clone());
-    let model = args.model.as_deref().or(session.and_then(|session| session.model.as_deref()));
-    let models = [model, fallback_model.as_deref()].map(Option::unwrap_or_default);
-    let setup = context.setup(&config, &args.launch, &models)?;
-    request::require_support(&setup, &args, session.is_some())?;
-    let terminal = prompt::terminal();
-    let asking = request::asking(context, &args, &config, terminal.is_some())?;
-    let schema = args.schema.as_deref().map(|file| request::schema(file, &config)).transpose()?;
+    let terminal = prompt::terminal().filter(|_| !args.detach);
+    let audience = audience(context, &args, terminal.is_some())?;
+    let (schema, env) =
+        (args.schema.as_deref().map(read_schema).transpose()?, context.given_variables(&args.launch)?);
 
     let mut signals = Signals::catch()?;
-    let mut target = signals.unless(context.target(&setup, &args.launch)).await?;
-    let mut changes = request::changes(context, &args, session, &config.workspace_path, &target)?;
-    let (mut limits, began) = (request::limits(&args, &config), Instant::now());
+    let limit = |time: Duration| Some(time).filter(|time| !time.is_zero());
+    let (timeout, began) = (limit(args.timeout.unwrap_or(config.turn.timeout)), Instant::now());
     let (prompt, left_out) = tokio::select! {
-        read = signals.unless(input::read(context, argument, &args, limits.silence)) => read?,
-        Some(()) = OptionFuture::from(limits.timeout.map(tokio::time::sleep)) => {
-            return Err(timed_out(limits.timeout.unwrap_or_default()));
-        }
+        read = signals.unless(input::read(context, argument, &args, limit(config.turn.silence_limit))) => read?,
+        Some(()) = OptionFuture::from(timeout.map(tokio::time::sleep)) => return Err(timed_out(timeout.unwrap_or_default())),
     };
-    let host =
-        signals.unless(context.host(&config, if args.fresh { Host::Private } else { Host::Usual })).await?;
-
-    let (earlier, mut is_self_contained) =
-        (session.and_then(|session| session.worktree.as_ref()), setup.is_self_contained());
-    if let Some(changes) = changes.as_mut().filter(|_| args.worktree || earlier.is_some()) {
-        let isolation =
-            Isolation::prepare(&changes.git, &context.env, &config.workspace_path, earlier).await?;
-        let entered = request::target_in(context, &isolation, &setup, &args, &models).await;
-        if entered.is_err() && isolation.is_new {
-            let _ = isolation.remove(&changes.git).await;
-        }
-        (target, is_self_contained) = entered?;
-        changes.isolation = Some(isolation);
-    }
-    if args.fresh {
-        target.keep_alive = Duration::ZERO;
-    }
-    // A runtime that will run only this turn is spared what the turn cannot need.
-    if let Source::Managed(managed) = &mut target.source {
-        managed.skips_catalog = host.is_private() && is_self_contained;
-    }
-    limits.elapsed = began.elapsed();
-    let view = Options {
-        verbose: context.global.verbose,
-        agent: setup.provider.name(),
-        wants_output: schema.is_some(),
-        terminal: terminal.filter(|_| asking.attended),
+    let wanted = match (args.detach, args.fresh) {
+        (true, _) => Host::Shared,
+        (false, true) => Host::Private,
+        (false, false) => Host::Usual,
     };
-    let TurnArgs { model, agent, name, .. } = args;
-    let (session_id, policy) = (session.map(|session| session.id.clone()), config.policy.clone());
-    let request = TurnRequest {
-        target,
-        session_id,
-        prompt,
-        model,
-        fallback_model,
-        agent,
-        name,
-        limits,
-        asking,
-        policy,
+    let (client, remote) = signals.unless(context.link(&config, wanted)).await?;
+    let order = Order {
+        turn_id: new_id("turn"),
+        prompt: prompt.text,
+        session_id: resume.map(|session| session.reference.clone()),
+        workspace: None,
+        provider: None,
+        files: prompt.files,
+        model: args.model,
+        fallback_model: args.fallback_model,
+        agent: args.agent,
+        name: args.name,
+        env,
+        install: args.launch.install,
+        fresh: args.fresh,
+        timeout_ms: args.timeout.map(|time| time.as_micros().div_ceil(1000) as u64),
+        elapsed_ms: began.elapsed().as_millis() as u64,
+        max_cost: args.max_cost,
+        max_steps: args.max_steps,
+        on_ask: args.on_ask,
+        audience,
         schema,
-        changes,
+        patch: args.patch,
+        worktree: args.worktree,
+        subscribe: true,
+        // A remote client that has gone cannot be told from a link that has dropped.
+        stop_on_disconnect: !args.detach && !is_remote,
     };
-    Ok(Prepared { request, host, signals, left_out, view })
+    Ok(Follower {
+        known: TurnResult::new(&order.turn_id, &config.default_provider),
+        feed: Feed::open(client, remote, order.into())?,
+        role: if args.detach { Role::Detacher } else { Role::Owner },
+        signals,
+        view: Options {
+            verbose: context.global.verbose,
+            terminal: terminal.filter(|_| audience == Audience::Present),
+        },
+        left_out,
+        patience: None,
+    })
 }
 
-async fn follow(context: &Context<'_>, prepared: Prepared) -> Result<u8> {
-    let Prepared { request, mut host, mut signals, left_out, view } = prepared;
-    let (began, output_failed) = (Instant::now(), Stop::default());
-    let mut known = TurnResult::new(&request.target.provider_id);
-    let (reply_to, mut replies) = mpsc::unbounded_channel();
-    let view = View::start(context.ui.clone(), view, reply_to, output_failed.clone());
-    let mut was_signalled = false;
-    let stop = async {
-        let reason = tokio::select! {
-            reason = signals.next() => {
-                was_signalled = true;
-                view.stopping();
-                reason
-            }
-            Some(()) = OptionFuture::from(left_out.map(input::Stdin::late_bytes)) => StopReason::LateStdin,
-            _ = output_failed.requested() => StopReason::ClientGone,
-        };
-        Call::Stop { reason }
-    };
-    let replies =
-        stream::poll_fn(|waker| replies.poll_recv(waker)).map(|(id, reply)| Call::Reply { id, reply });
-    let on_event = |event| {
-        tracing::debug!("{event:?}");
-        known.learn(&event);
-        view.show(event);
-    };
-    let followed =
-        host.follow(Call::Run(request.into()), on_event, stream::select(stream::once(stop), replies)).await;
-    let result = followed
-        .unwrap_or_else(|error| known.ended(Some(error.clean(&context.ui.cleaner())), began.elapsed()));
-    let exit = result.error.as_ref().map_or(0, |error| error.code.exit());
-    github::add_summary(context, &result);
-    let shown = view.finish(result);
-    host.close().await;
-    tokio::select! {
-        _ = shown => {}
-        reason = signals.next() => return Ok(Error::from(reason).code.exit()),
-        () = tokio::time::sleep(FLUSH_LIMIT), if was_signalled => {}
-    }
-    // A reader that left after the turn's end, as `head` does, changes nothing about the turn.
-    output_failed.reason().filter(|error| error.code != Code::ClientGone).map_or(Ok(exit), Err)
-}
-
-/// A session goes on only in the folder that it was made in.
-pub fn require_workspace(session: &Session, config: &Config) -> Result<()> {
-    match session.directory().canonicalize().is_ok_and(|real| real == config.workspace_path) {
-        true => Ok(()),
-        false if session.worktree.is_some() && session.workspace_path.is_dir() => Err(Error::new(
-            Code::Usage,
-            "The session's worktree has been removed.",
-            "Resume the session, which makes it again.",
-        )),
-        false => Err(workspace_gone(session)),
+fn audience(context: &Context, args: &TurnArgs, has_terminal: bool) -> Result<Audience> {
+    let refuse = |message| Err(Error::new(Code::Usage, message, "Use --on-ask wait, deny or allow."));
+    match args.on_ask == Some(OnAsk::Prompt) {
+        true if args.detach => refuse("--on-ask prompt needs a terminal, and --detach leaves it."),
+        true if !has_terminal => {
+            refuse("--on-ask prompt needs a terminal, with this command in its foreground.")
+        }
+        true => Ok(Audience::Present),
+        false if args.detach => Ok(Audience::Reachable),
+        // Some CI runners give a job a terminal that nobody watches.
+        false if has_terminal && !context.env.in_ci() => Ok(Audience::Present),
+        false => Ok(Audience::Nobody),
     }
 }
 
-fn workspace_gone(session: &Session) -> Error {
-    let message = format!("The session's workspace {} no longer exists.", session.workspace_path.display());
-    Error::new(Code::Usage, message, "Restore that folder, or start a new run.")
+fn read_schema(file: &Path) -> Result<Value> {
+    let unusable = |problem: String| {
+        Error::new(Code::Usage, format!("{}: {problem}", file.display()), "Give --schema a JSON Schema file.")
+    };
+    let text = files::read_text(file).map_err(|error| Error { code: Code::Usage, ..error })?;
+    let text = text.ok_or_else(|| unusable("no such file".into()))?;
+    let document =
+        serde_json::from_str(&text).map_err(|error| unusable(format!("not valid JSON: {error}")))?;
+    let schema = Schema { document, repairs: 0 };
+    schema.validator().map(|_| schema.document)
+}
+
+pub async fn watch(context: &Context<'_>, session: SessionRef) -> Result<u8> {
+    join(context, session, Role::Watcher, None).await
+}
+
+pub async fn wait(context: &Context<'_>, session: SessionRef, patience: Option<Duration>) -> Result<u8> {
+    join(context, session, Role::Waiter, patience.filter(|time| !time.is_zero())).await
+}
+
+async fn join(
+    context: &Context<'_>,
+    session: SessionRef,
+    role: Role,
+    patience: Option<Duration>,
+) -> Result<u8> {
+    let (config, mut signals) = (context.local_config()?, Signals::catch()?);
+    let (client, remote) = signals.unless(context.link(&config, Host::Usual)).await?;
+    // A cursor that no host knows gives the state now, without the replay.
+    let subscribe = Subscribe {
+        turn_id: None,
+        session_id: Some(session.reference),
+        after: (role == Role::Waiter).then(Cursor::default),
+    };
+    let follower = Follower {
+        known: TurnResult::new("", &config.default_provider),
+        feed: Feed::open(client, remote, subscribe.into())?,
+        role,
+        signals,
+        view: Options {
+            verbose: context.global.verbose,
+            terminal: prompt::terminal().filter(|_| role == Role::Watcher),
+        },
+        left_out: None,
+        patience,
+    };
+    Ok(if let Followed::Exit(code) = follower.run(context).await? { code } else { 0 })
 }

@@ -8,13 +8,13 @@ use std::{
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 
-use super::{FRAME, Options, Screen, markdown::Markdown, remark, write_result, write_summary};
+use super::{FRAME, Options, Screen, markdown::Markdown, remark, waiting, write_result, write_summary};
 use crate::{
     cli::{
         format::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, terminal_size},
         ui::Ui,
     },
-    model::{Event, Result, TurnResult, dollars},
+    model::{Event, Result, RunningTool, Snapshot, TurnResult, dollars},
 };
 
 const SPINNER: [char; 10] = ['⠋', '⠙', '⠹', '⠸', '⠼', '⠴', '⠦', '⠧', '⠇', '⠏'];
@@ -37,9 +37,12 @@ struct Running {
 pub struct Live {
     ui: Ui,
     verbose: bool,
-    wants_output: bool,
+    /// Requests are put to the person here.
+    prompts: bool,
     /// Stdout is the terminal, so the answer streams there.
     streams_answer: bool,
+    /// Since the last reset, so the answer has been among it.
+    has_shown_text: bool,
     footer: ProgressBar,
     text: Markdown,
     reasoning: String,
@@ -62,17 +65,18 @@ impl Live {
         );
         let width = terminal_size(io::stdout()).map_or(TEXT_WIDTH, |(columns, _)| columns.min(TEXT_WIDTH));
         Self {
-            streams_answer: io::stdout().is_terminal() && !ui.is_json() && !options.wants_output,
+            streams_answer: io::stdout().is_terminal() && !ui.is_json(),
             ui,
             verbose: options.verbose,
-            wants_output: options.wants_output,
+            prompts: options.terminal.is_some(),
+            has_shown_text: false,
             footer,
             text: Markdown::new(width),
             reasoning: String::new(),
             finished: Vec::new(),
             last_block: None,
             tools: BTreeMap::new(),
-            activity: format!("Starting {}", options.agent),
+            activity: "Starting".into(),
             is_stopping: false,
             agent: String::new(),
             cost: 0.0,
@@ -123,6 +127,22 @@ impl Live {
         });
     }
 
+    fn restore(&mut self, snapshot: &Snapshot) -> Result<()> {
+        self.end_text();
+        if self.last_block.is_some() {
+            self.add_progress(&paint(DIM, "· Some of the turn was missed. It goes on from here."));
+        }
+        (self.tools, self.has_shown_text) = Default::default();
+        (self.agent, self.cost) = (snapshot.agent.to_string(), snapshot.turn.usage.cost_usd);
+        let text =
+            Some(snapshot.text.clone()).filter(|text| !text.is_empty()).map(|text| Event::Text { text });
+        text.into_iter()
+            .chain(snapshot.tools.iter().cloned().map(Event::ToolStarted))
+            .try_for_each(|event| self.event(&event))?;
+        self.activity = if snapshot.approvals.is_empty() { "Working" } else { "Waiting for a person" }.into();
+        Ok(())
+    }
+
     fn tool_finished(&mut self, tool: Running, duration_ms: u64, error: Option<&str>) {
         let mark = if error.is_some() { paint(BAD, "✗") } else { paint(GOOD, "✓") };
         let note = match error {
@@ -144,7 +164,12 @@ fn columns() -> usize {
 
 impl Screen for Live {
     fn event(&mut self, event: &Event) -> Result<()> {
+        self.streams_answer &= !event.wants_output();
+        waiting(&self.ui, event).filter(|_| !self.prompts).iter().for_each(|lines| self.add_progress(lines));
         match event {
+            Event::Reset { snapshot } => self.restore(snapshot)?,
+            Event::ApprovalRequested(_) => self.activity = "Waiting for a person".into(),
+            Event::ApprovalResolved { .. } if self.prompts => self.activity = "Working".into(),
             Event::Started { agent, .. } => {
                 (self.agent, self.activity) = (agent.to_string(), "Waiting for the model".into())
             }
@@ -162,7 +187,7 @@ impl Screen for Live {
                 self.reasoning.push_str(if self.verbose { text } else { "" });
             }
             Event::Text { text } => {
-                self.activity = "Writing".into();
+                (self.activity, self.has_shown_text) = ("Writing".into(), true);
                 self.end_reasoning();
                 let lines = if self.streams_answer { self.text.push(text) } else { String::new() };
                 self.add(Block::Text, lines);
@@ -175,7 +200,7 @@ impl Screen for Live {
                 self.text.finish();
                 self.add_progress(&paint(DIM, "· The model starts its answer over."));
             }
-            Event::ToolStarted { id, tool, summary, subagent } => {
+            Event::ToolStarted(RunningTool { id, tool, summary, subagent }) => {
                 self.activity = "Working".into();
                 let (indent, label) =
                     (if *subagent { "  " } else { "" }, format!("{} {summary}", paint(BOLD, tool)));
@@ -238,13 +263,15 @@ impl Screen for Live {
         self.footer.set_message(self.ui.for_stderr(&visible.join("\n")));
     }
 
-    fn finish(&mut self, result: &TurnResult) -> Result<()> {
+    fn finish(&mut self, result: &TurnResult, wants_output: bool) -> Result<()> {
+        if !self.has_shown_text {
+            self.event(&Event::Text { text: result.answer.clone() })?;
+        }
         self.end_reasoning();
         self.end_text();
         self.write_finished();
         self.footer.finish_and_clear();
-        let written =
-            if self.streams_answer { Ok(()) } else { write_result(&self.ui, result, self.wants_output) };
+        let written = if self.streams_answer { Ok(()) } else { write_result(&self.ui, result, wants_output) };
         if self.last_block.is_some() {
             self.ui.note("");
         }

@@ -36,14 +36,12 @@ trait Screen {
     fn frame(&mut self) {}
     /// Leaves the end of the screen to a prompt until the next frame.
     fn make_room(&mut self) {}
-    fn finish(&mut self, result: &TurnResult) -> Result<()>;
+    /// With `wants_output`, stdout gets the JSON that fits a schema, and no other text.
+    fn finish(&mut self, result: &TurnResult, wants_output: bool) -> Result<()>;
 }
 
 pub struct Options {
     pub verbose: bool,
-    pub agent: &'static str,
-    /// Stdout gets the JSON that fits a schema, and no other text.
-    pub wants_output: bool,
     /// Where a person answers requests.
     pub terminal: Option<std::fs::File>,
 }
@@ -55,32 +53,30 @@ pub struct View {
 
 impl View {
     /// `failed` is requested if stdout cannot be written.
-    pub fn start(
-        ui: Ui,
-        mut options: Options,
-        replies: UnboundedSender<(String, Reply)>,
-        failed: Stop,
-    ) -> Self {
+    pub fn start(ui: Ui, options: Options, replies: UnboundedSender<(String, Reply)>, failed: Stop) -> Self {
         let ((updates, pending), (finished, done)) = (mpsc::channel(), oneshot::channel());
         std::thread::spawn(move || {
             let has_terminal = io::stdout().is_terminal() || io::stderr().is_terminal();
-            let mut prompter = options.terminal.take().map(|terminal| Prompter::new(ui.clone(), terminal));
+            let own = ui.clone();
             let mut screen: Box<dyn Screen> = match ui.format {
                 Format::Stream => Box::new(Lines(ui)),
                 _ if has_terminal => Box::new(live::Live::new(ui, &options)),
                 _ => Box::new(plain::Plain::new(ui, &options)),
             };
+            let mut prompter = options.terminal.map(|terminal| Prompter::new(own, terminal));
+            let mut wants_output = false;
             let mut next_frame = Instant::now() + FRAME;
             loop {
                 let written = match pending.recv_timeout(next_frame.saturating_duration_since(Instant::now()))
                 {
                     Ok(Update::Event(event)) => {
                         prompter.iter_mut().for_each(|prompter| prompter.event(&event));
+                        wants_output |= event.wants_output();
                         screen.event(&event)
                     }
                     Ok(Update::Result(result)) => {
                         prompter = None;
-                        screen.finish(&result)
+                        screen.finish(&result, wants_output)
                     }
                     Ok(Update::Stopping) => {
                         screen.stopping();
@@ -103,6 +99,7 @@ impl View {
                     next_frame = Instant::now() + FRAME;
                 }
             }
+            drop(screen);
             let _ = finished.send(());
         });
         Self { updates, done }
@@ -117,8 +114,8 @@ impl View {
     }
 
     /// The receiver ends when everything has been written.
-    pub fn finish(self, result: TurnResult) -> oneshot::Receiver<()> {
-        let _ = self.updates.send(Update::Result(result.into()));
+    pub fn finish(self, result: Option<TurnResult>) -> oneshot::Receiver<()> {
+        result.into_iter().for_each(|result| drop(self.updates.send(Update::Result(result.into()))));
         self.done
     }
 }
@@ -131,7 +128,7 @@ impl Screen for Lines {
         self.0.json(event)
     }
 
-    fn finish(&mut self, result: &TurnResult) -> Result<()> {
+    fn finish(&mut self, result: &TurnResult, _: bool) -> Result<()> {
         self.0.result(result)
     }
 }
@@ -155,9 +152,25 @@ fn remark(event: &Event) -> Option<String> {
         Event::Question { text } => {
             format!("{} {text} {}", paint(WARN, "? asked"), paint(DIM, "(told that nobody is there)"))
         }
+        Event::ApprovalResolved { decision, by: Some(Decider::Person), .. } => {
+            paint(DIM, format!("· {}", format::name_of(decision)))
+        }
         Event::Notice { message } => paint(DIM, format!("· {message}")),
         _ => return None,
     })
+}
+
+/// For someone who is not asked here: the requests that an event says are waiting, and how to answer them.
+fn waiting(ui: &Ui, event: &Event) -> Option<String> {
+    let approvals = match event {
+        Event::ApprovalRequested(approval) => std::slice::from_ref(&**approval),
+        Event::Reset { snapshot } => &snapshot.approvals,
+        _ => &[],
+    };
+    let lines = approvals.iter().map(|it| {
+        format!("{} {}\n  {}", paint(WARN, "? waiting:"), it.summary, format::reply_hint(&ui.program, it))
+    });
+    lines.reduce(|all, line| all + "\n" + &line)
 }
 
 /// What stdout gets when it is not a terminal: the JSON object, or the answer alone.
@@ -197,7 +210,7 @@ fn write_summary(ui: &Ui, result: &TurnResult) {
         );
         lines
             .extend(result.patch.iter().map(|it| format!("  {} {}", paint(DIM, "patch:"), format::path(it))));
-        lines.push(format::resume_hint(id));
+        lines.push(format::resume_hint(&ui.program, id));
         ui.note(lines.join("\n"));
     }
     result.error.iter().for_each(|failure| ui.explain(failure));

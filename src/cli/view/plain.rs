@@ -1,22 +1,21 @@
 //! A turn as lines for a log: progress on stderr, and the answer once on stdout.
 
-use super::{Options, Screen, remark, write_result, write_summary};
+use super::{Options, Screen, remark, waiting, write_result, write_summary};
 use crate::{
     cli::{format, ui::Ui},
-    model::{Event, Result, TurnResult},
+    model::{Event, Result, RunningTool, TurnResult},
 };
 
 pub struct Plain {
     ui: Ui,
     verbose: bool,
-    wants_output: bool,
     /// Text and reasoning so far, which `--verbose` shows unless it turns out to be the answer.
     said: String,
 }
 
 impl Plain {
     pub fn new(ui: Ui, options: &Options) -> Self {
-        Self { ui, verbose: options.verbose, wants_output: options.wants_output, said: String::new() }
+        Self { ui, verbose: options.verbose, said: String::new() }
     }
 
     fn flush(&mut self) {
@@ -41,11 +40,11 @@ impl Screen for Plain {
                 self.said.push_str(if self.verbose { text } else { "" });
                 None
             }
-            Event::ToolStarted { tool, summary, subagent, .. } => {
+            Event::ToolStarted(RunningTool { tool, summary, subagent, .. }) => {
                 Some(format!("{}→ {tool} {summary}", if *subagent { "  " } else { "" }))
             }
             Event::ToolFinished { tool, error: Some(error), .. } => Some(format!("✗ {tool}: {error}")),
-            other => remark(other),
+            other => remark(other).or_else(|| waiting(&self.ui, other)),
         };
         if let Some(line) = line {
             self.flush();
@@ -54,10 +53,10 @@ impl Screen for Plain {
         Ok(())
     }
 
-    fn finish(&mut self, result: &TurnResult) -> Result<()> {
+    fn finish(&mut self, result: &TurnResult, wants_output: bool) -> Result<()> {
         self.said.truncate(self.said.strip_suffix(&*result.answer).map_or(usize::MAX, str::len));
         self.flush();
-        let written = write_result(&self.ui, result, self.wants_output);
+        let written = write_result(&self.ui, result, wants_output);
         write_summary(&self.ui, result);
         written
     }

@@ -4,6 +4,7 @@
 
 use std::{collections::VecDeque, fs::File, io::Read};
 
+use anstyle::Style;
 use rustix::{
     event::{PollFd, PollFlags, Timespec, poll},
     termios::{self, QueueSelector},
@@ -54,20 +55,31 @@ impl Prompter {
     pub fn event(&mut self, event: &Event) {
         match event {
             Event::ApprovalRequested(approval) => self.queue.push_back((**approval).clone()),
-            Event::ApprovalResolved { id, by, .. } => {
-                if self.queue.front().is_some_and(|first| first.id == *id) && self.shown.take().is_some() {
-                    let why = match by {
-                        Some(Decider::Timeout) => "No answer came in time.",
-                        Some(_) => "It was answered elsewhere.",
-                        None => "The agent no longer waits for it.",
-                    };
-                    self.discard_typing();
-                    self.ui.note(paint(DIM, format!("\n  {why}")));
-                }
-                self.queue.retain(|approval| approval.id != *id);
+            Event::Reset { snapshot } => {
+                let is_open = |id: &String| snapshot.approvals.iter().any(|open| open.id == *id);
+                let gone: Vec<_> =
+                    self.queue.iter().map(|it| it.id.clone()).filter(|id| !is_open(id)).collect();
+                gone.iter().for_each(|id| self.close(id, None));
+                let new =
+                    snapshot.approvals.iter().filter(|open| self.queue.iter().all(|it| it.id != open.id));
+                self.queue.extend(new.cloned().collect::<Vec<_>>());
             }
+            Event::ApprovalResolved { id, by, .. } => self.close(id, *by),
             _ => {}
         }
+    }
+
+    fn close(&mut self, id: &str, by: Option<Decider>) {
+        if self.queue.front().is_some_and(|first| first.id == *id) && self.shown.take().is_some() {
+            let why = match by {
+                Some(Decider::Timeout) => "No answer came in time.",
+                Some(_) => "It was answered elsewhere.",
+                None => "The agent no longer waits for it.",
+            };
+            self.discard_typing();
+            self.ui.note(paint(DIM, format!("\n  {why}")));
+        }
+        self.queue.retain(|approval| approval.id != *id);
     }
 
     /// Shows the next request or reads what was typed, without waiting. Gives the reply once it is whole.
@@ -129,7 +141,7 @@ impl Prompter {
 
     fn read(&mut self, typed: &str) -> Option<Reply> {
         let ((stage, _), approval) = self.shown.as_mut().zip(self.queue.front())?;
-        let (first, rest) = typed.split_once(' ').unwrap_or((typed, ""));
+        let (first, rest) = typed.split_once([' ', ',', ':']).unwrap_or((typed, ""));
         let deny = |reason: &str| {
             Some(Reply::Deny { reason: Some(reason.trim().to_owned()).filter(|it| !it.is_empty()) })
         };
@@ -150,7 +162,7 @@ impl Prompter {
                 ("s" | "session", "") => return Some(Reply::Allow { for_session: true }),
                 ("n" | "no" | "deny", "") => *stage = Stage::Reason,
                 ("n" | "no" | "deny", reason) => return deny(reason),
-                _ => {}
+                _ => self.ui.note(paint(WARN, "  Type y, s or n, and press Enter.")),
             },
         }
         self.invite();
@@ -159,8 +171,28 @@ impl Prompter {
 }
 
 /// Each line behind a margin, so that none can pass for one of ours.
-fn quoted(text: &str) -> String {
-    text.lines().map(|line| format!("\n  {} {line}", paint(DIM, "│"))).collect()
+fn quoted(text: &str, style: impl Fn(&str) -> Style) -> String {
+    let width =
+        terminal_size(std::io::stderr()).map_or(usize::MAX, |(columns, _)| columns.saturating_sub(4).max(8));
+    let mut rows = String::new();
+    for line in text.lines() {
+        let (shown, style) = (line.replace('\t', "    "), style(line));
+        let (mut start, mut used) = (0, 0);
+        for (at, c) in shown.char_indices() {
+            let columns = console::measure_text_width(c.encode_utf8(&mut [0; 4]));
+            if used + columns > width {
+                rows += &row(start, &shown[start..at], style);
+                (start, used) = (at, 0);
+            }
+            used += columns;
+        }
+        rows += &row(start, &shown[start..], style);
+    }
+    rows
+}
+
+fn row(start: usize, text: &str, style: Style) -> String {
+    format!("\n  {} {}", paint(DIM, if start == 0 { "│" } else { "┆" }), paint(style, text))
 }
 
 /// The whole request, but for a question's choices.
@@ -188,10 +220,10 @@ pub fn describe(approval: &Approval) -> String {
         "edit" => heading("wants to change a file"),
         other => heading(&format!("wants to use {}", format::one_line(other))),
     };
-    text += &quoted(detail);
-    text += &quoted(&diff.as_deref().map(format::patch).unwrap_or_default());
-    let (columns, rows) = terminal_size(std::io::stderr()).unwrap_or((80, usize::MAX));
-    let height: usize = text.lines().map(|line| console::measure_text_width(line).div_ceil(columns)).sum();
+    text += &quoted(detail, |_| Style::new());
+    text += &quoted(diff.as_deref().unwrap_or_default(), format::patch_line);
+    let (height, rows) =
+        (text.lines().count(), terminal_size(std::io::stderr()).map_or(usize::MAX, |(_, rows)| rows));
     let notes = [
         directory.as_ref().map(|directory| format!("In {}", format::one_line(directory))),
         rule.as_ref().zip(reason.as_ref()).map(|(rule, reason)| format!("Guard: it {reason} ({rule})")),
@@ -200,7 +232,7 @@ pub fn describe(approval: &Approval) -> String {
     notes.into_iter().flatten().fold(text, |text, note| format!("{text}\n  {}", paint(WARN, note)))
 }
 
-fn question(question: &Question) -> String {
+pub fn question(question: &Question) -> String {
     let choices = question.choices.iter().zip(1..).map(|(choice, number)| {
         let (label, description) = (format::one_line(&choice.label), format::one_line(&choice.description));
         format!("\n  {} {label}  {}", paint(BOLD, format!("[{number}]")), paint(DIM, description))
@@ -212,5 +244,9 @@ fn question(question: &Question) -> String {
         (_, false, true) => "A number, or your own answer",
         (_, false, false) => "A number",
     };
-    format!("{}{}\n  {how}", quoted(&question.text).trim_start_matches('\n'), choices.collect::<String>())
+    format!(
+        "{}{}\n  {how}",
+        quoted(&question.text, |_| Style::new()).trim_start_matches('\n'),
+        choices.collect::<String>()
+    )
 }

@@ -75,13 +75,20 @@ impl Changes {
         self.edited.values().cloned().collect()
     }
 
-    pub fn with_diffs(&self, diffs: &[FileDiff]) -> Vec<FileChange<String>> {
+    /// OpenCode 1 has no diff for a step that was cut off, so with `is_cut_off` its files are listed without counts.
+    pub fn with_diffs(&self, diffs: &[FileDiff], is_cut_off: bool) -> Vec<FileChange<String>> {
         let mut all = ByPath::new();
         for diff in diffs {
             self.add(&mut all, self.top.join(&diff.file), diff.status, diff.additions, diff.deletions);
         }
-        for (path, change) in self.edited.iter().filter(|(path, _)| !self.snapshotted.contains(*path)) {
+        for (path, change) in
+            self.edited.iter().filter(|(path, _)| is_cut_off || !self.snapshotted.contains(*path))
+        {
             all.entry(path.clone()).or_insert_with(|| change.clone());
+        }
+        for path in self.snapshotted.iter().filter(|_| is_cut_off) {
+            let change = if path.symlink_metadata().is_ok() { Change::Modified } else { Change::Deleted };
+            self.add(&mut all, path.clone(), change, 0, 0);
         }
         all.into_values().collect()
     }

@@ -41,6 +41,7 @@ pub enum Progress {
 #[async_trait]
 pub trait Turn: Send + Sync + 'static {
     const EVENTS_PATH: &str;
+    const LOSES_CUT_OFF_DIFFS: bool = false;
 
     fn interrupt(server: &Server, session: &str) -> Call;
     fn prompt(&mut self, prompt: Prompt) -> Call;
@@ -102,7 +103,9 @@ impl<T: Turn> provider::Conversation for Conversation<T> {
         }
         if ledger.changes.has_snapshot() {
             ledger.send(match self.turn.diffs(&ledger).await {
-                Ok(diffs) => Signal::Files(ledger.changes.with_diffs(&diffs)),
+                Ok(diffs) => Signal::Files(
+                    ledger.changes.with_diffs(&diffs, T::LOSES_CUT_OFF_DIFFS && outcome.is_err()),
+                ),
                 Err(error) => {
                     Signal::Notice(format!("The list of changed files may be incomplete. {}", error.message))
                 }

@@ -298,6 +298,10 @@ impl Ledger {
         let (error, output) = match call.state {
             ToolState::Announced => return self.send(Signal::Working),
             ToolState::Running => (None, None),
+            // OpenCode would say that the user rejected it, whoever did.
+            ToolState::Failed(_) if self.requests.has_refused(call.step, call.call) => {
+                (Some("refused".into()), None)
+            }
             ToolState::Failed(error) => (Some(error.into()), None),
             ToolState::Succeeded { output } => {
                 let exit = call.metadata["exit"].as_i64().filter(|exit| *exit != 0);

@@ -60,13 +60,15 @@ pub struct Requests {
     shell_inputs: HashMap<(String, String), Value>,
     /// The profile that makes each step.
     agents: HashMap<String, String>,
+    /// By step and call.
+    refused: HashSet<(String, String)>,
     last_asked: Instant,
 }
 
 impl Requests {
     pub fn new(interception: Interception) -> Self {
-        let (open, seen, shell_inputs, agents) = Default::default();
-        Self { interception, open, seen, shell_inputs, agents, last_asked: Instant::now() }
+        let (open, seen, shell_inputs, agents, refused) = Default::default();
+        Self { interception, open, seen, shell_inputs, agents, refused, last_asked: Instant::now() }
     }
 
     pub fn step_started(&mut self, step: &str, agent: &str) {
@@ -116,6 +118,7 @@ impl Requests {
                     let agent = self.agents.get(&asked.step).map_or("", String::as_str);
                     let effect = self.interception.users_effect(agent, resources);
                     if effect == Some(Effect::Deny) {
+                        self.refused.insert((asked.step.clone(), asked.call.clone()));
                         *state = State::Decided(Response::Refuse(DENIED_BY_CONFIG.into()));
                         continue;
                     }
@@ -140,9 +143,16 @@ impl Requests {
     }
 
     pub fn decide(&mut self, id: &str, response: Response) {
-        if let Some((_, state)) = self.open.iter_mut().find(|(asked, _)| asked.id == id) {
+        if let Some((asked, state)) = self.open.iter_mut().find(|(asked, _)| asked.id == id) {
+            self.refused.extend(
+                matches!(response, Response::Refuse(_)).then(|| (asked.step.clone(), asked.call.clone())),
+            );
             *state = State::Decided(response);
         }
+    }
+
+    pub fn has_refused(&self, step: &str, call: &str) -> bool {
+        self.refused.contains(&(step.into(), call.into()))
     }
 
     /// Forgets the requests that the agent no longer has open, and returns the undecided ones' ids.
@@ -179,9 +189,9 @@ impl Requests {
 fn diff(metadata: &Value) -> Option<String> {
     let patches =
         metadata["files"].as_array().into_iter().flatten().filter_map(|file| file["patch"].as_str());
-    metadata["diff"]
-        .as_str()
-        .map(String::from)
-        .or_else(|| Some(patches.collect()))
-        .filter(|diff| !diff.is_empty())
+    let whole: String = metadata["diff"].as_str().map_or_else(|| patches.collect(), String::from);
+    // No line of a hunk starts like these, and the two after them name the file again.
+    let lines =
+        whole.split_inclusive('\n').filter(|line| !line.starts_with("Index: ") && !line.starts_with("====="));
+    Some(lines.collect::<String>()).filter(|diff| !diff.is_empty())
 }

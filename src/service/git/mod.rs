@@ -9,7 +9,6 @@ use std::{
     time::Duration,
 };
 
-use serde::{Deserialize, Serialize};
 use tokio::process::Command;
 
 use crate::{
@@ -20,7 +19,7 @@ use crate::{
 
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
 
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub struct Git {
     program: PathBuf,
     env: Variables,
@@ -36,6 +35,10 @@ impl Git {
         let program =
             env.find_program("git").ok_or_else(|| lacks("`git`, which is not on PATH", "Install it."))?;
         Ok(Self { program, env: allowlist::select(&env.vars, ["GIT_CONFIG_*"]) })
+    }
+
+    pub async fn branch(&self, dir: &Path) -> Result<String> {
+        self.run(dir, &["symbolic-ref", "--short", "HEAD"]).await
     }
 
     fn with_env(mut self, variables: impl IntoIterator<Item = (&'static str, String)>) -> Self {

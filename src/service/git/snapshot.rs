@@ -5,15 +5,33 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::Git;
-use crate::{config::files, model::Result};
+use crate::{config::files, model::Result, text::Cleaner};
 
 /// A work tree as it was before a turn.
 pub struct Snapshot {
     git: Git,
     top: PathBuf,
+    scratch: TempDir,
+    before: State,
+}
+
+#[derive(Default)]
+struct State {
     tree: String,
     head: Option<String>,
-    scratch: TempDir,
+    ignored: Vec<String>,
+    /// The submodules with changes of their own.
+    dirty: String,
+}
+
+pub struct Difference {
+    pub patch: Vec<u8>,
+    /// A commit was made or checked out.
+    pub head_moved: bool,
+    /// Changes that no patch can hold.
+    pub in_submodules: bool,
+    /// The patch would show a secret that the last commit does not.
+    pub reveals_secret: bool,
 }
 
 impl Snapshot {
@@ -32,27 +50,86 @@ impl Snapshot {
         }
         let alternates = scratch.path().join("info/alternates");
         files::replace(&alternates, objects.as_os_str().as_encoded_bytes())?;
-        let paths = [("GIT_INDEX_FILE", &*copy), ("GIT_OBJECT_DIRECTORY", scratch.path())];
-        let git = git.clone().with_env(paths.map(|(name, path)| (name, path.display().to_string())));
-        let mut snapshot = Self { git, top, tree: String::new(), head: None, scratch };
-        (snapshot.tree, snapshot.head) = snapshot.now().await?;
+        let [index, objects] = [&copy, scratch.path()].map(|path| path.display().to_string());
+        let variables = [
+            ("GIT_INDEX_FILE", index),
+            ("GIT_OBJECT_DIRECTORY", objects),
+            ("GIT_LITERAL_PATHSPECS", "1".into()),
+        ];
+        let mut snapshot =
+            Self { git: git.clone().with_env(variables), top, scratch, before: State::default() };
+        snapshot.before = snapshot.now().await?;
         Ok(snapshot)
     }
 
-    async fn now(&self) -> Result<(String, Option<String>)> {
-        self.git.run(&self.top, &["add", "--all"]).await?;
-        let head = self.git.run(&self.top, &["rev-parse", "HEAD"]).await.ok();
-        Ok((self.git.run(&self.top, &["write-tree"]).await?, head))
+    async fn run(&self, args: &[&str]) -> Result<String> {
+        self.git.run(&self.top, args).await
     }
 
-    /// The patch from then to now, and whether a commit was made or checked out.
-    pub async fn changes(self) -> Result<(Vec<u8>, bool)> {
-        let (tree, head) = self.now().await?;
-        let file = self.scratch.path().join("patch");
-        let output = format!("--output={}", file.display());
-        self.git
-            .run(&self.top, &["diff-tree", "-r", "--binary", "--full-index", &output, &self.tree, &tree])
+    /// Puts `content` in a scratch file, and returns its path.
+    fn scratch_file(&self, content: &str) -> Result<String> {
+        let file = self.scratch.path().join("argument");
+        Ok(fs_err::write(&file, content).map(|()| file.display().to_string())?)
+    }
+
+    async fn now(&self) -> Result<State> {
+        let status = [
+            "status",
+            "--porcelain=2",
+            "-z",
+            "--no-renames",
+            "--untracked-files=all",
+            "--ignored=matching",
+            "--ignore-submodules=none",
+        ];
+        let (status, head) = tokio::join!(self.run(&status), self.run(&["rev-parse", "HEAD"]));
+        let status = status?;
+        let listed = |mark| status.split('\0').filter_map(move |entry| entry.strip_prefix(mark));
+        // An untracked folder is listed only if it is a repository. With an entry under it, git adds its files.
+        for nested in listed("? ").filter(|path| path.ends_with('/')) {
+            let blob = self.run(&["hash-object", "-w", "/dev/null"]).await?;
+            self.run(&[
+                "update-index",
+                "--add",
+                "--cacheinfo",
+                "100644",
+                &blob,
+                &format!("{nested}.placeholder"),
+            ])
             .await?;
-        Ok((fs_err::read(file)?, head != self.head))
+        }
+        self.run(&["add", "--all"]).await?;
+        // What was ignored before is the user's own, even if the turn has edited `.gitignore`.
+        let ignored: Vec<_> = listed("! ").map(String::from).collect();
+        if self.before.ignored != ignored && !self.before.ignored.is_empty() {
+            let paths =
+                format!("--pathspec-from-file={}", self.scratch_file(&self.before.ignored.join("\0"))?);
+            self.run(&["rm", "--cached", "-rfq", "--ignore-unmatch", "--pathspec-file-nul", &paths]).await?;
+        }
+        let dirty = listed("1 ")
+            .filter(|entry| entry.get(3..7).is_some_and(|flags| flags.starts_with('S') && flags != "S..."));
+        Ok(State { tree: self.run(&["write-tree"]).await?, head: head.ok(), ignored, dirty: dirty.collect() })
+    }
+
+    pub async fn difference(self, secrets: &Cleaner) -> Result<Difference> {
+        let now = self.now().await?;
+        let diff = async |form| {
+            let file = self.scratch.path().join("patch");
+            if now.tree == self.before.tree {
+                return Ok(Vec::new());
+            }
+            let output = format!("--output={}", file.display());
+            self.run(&["diff-tree", "-r", "-p", form, "--full-index", &output, &self.before.tree, &now.tree])
+                .await?;
+            Result::<_>::Ok(fs_err::read(file)?)
+        };
+        let mut reveals_secret = false;
+        // As text, since a patch packs its binary files.
+        for secret in secrets.known_in(&String::from_utf8_lossy(&diff("--text").await?)) {
+            let (file, commit) = (self.scratch_file(&secret)?, self.before.head.as_deref().unwrap_or("HEAD"));
+            reveals_secret |= self.run(&["grep", "-qF", "-f", &file, commit, "--"]).await.is_err();
+        }
+        let (head_moved, in_submodules) = (now.head != self.before.head, now.dirty != self.before.dirty);
+        Ok(Difference { patch: diff("--binary").await?, head_moved, in_submodules, reveals_secret })
     }
 }

@@ -2,8 +2,6 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::Git;
 use crate::{
     config::{Environment, files},
@@ -11,8 +9,7 @@ use crate::{
 };
 
 /// The worktree that a turn runs in.
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
+#[derive(Clone)]
 pub struct Isolation {
     pub worktree: Worktree,
     /// The workspace that it stands in for.

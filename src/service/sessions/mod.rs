@@ -2,12 +2,14 @@
 
 mod transfer;
 
+use std::path::Path;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use transfer::{Format, Imported, import, read_export};
 
-use super::{access::Access, turn::TITLE_CHARS};
+use super::{access::Access, caller::Caller, turn::TITLE_CHARS};
 use crate::{
     model::{Code, Error, FileChange, Patch, Result, Session, ShareTarget, Usage},
     provider::{Archive, History, NativeSession},
@@ -112,6 +114,30 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
         Action::Share { to } => json!(share(access, &session, to).await?),
         Action::Unshare => json!(history.unshare(native_id).await?),
     })
+}
+
+/// The agent that has the session.
+pub async fn target_of(caller: &Caller, session: &Session) -> Result<Target> {
+    let config = caller.config_of(session, caller.index_config()?)?;
+    caller.setup(&config, Default::default(), &[])?.target(&caller.env).await
+}
+
+/// A session goes on only in the folder that it was made in.
+pub fn require_directory(session: &Session, found: &Path) -> Result<()> {
+    match session.directory().canonicalize().is_ok_and(|real| real == found) {
+        true => Ok(()),
+        false if session.worktree.is_some() && session.workspace_path.is_dir() => Err(Error::new(
+            Code::Usage,
+            "The session's worktree has been removed.",
+            "Resume the session, which makes it again.",
+        )),
+        false => Err(workspace_gone(session)),
+    }
+}
+
+pub fn workspace_gone(session: &Session) -> Error {
+    let message = format!("The session's workspace {} no longer exists.", session.workspace_path.display());
+    Error::new(Code::Usage, message, "Restore that folder, or start a new run.")
 }
 
 /// A session that is missing from one server is not lost if it was last used on another.

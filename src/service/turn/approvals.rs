@@ -13,7 +13,7 @@ use super::{
     report::{Report, Ruling},
 };
 use crate::{
-    model::{Approval, Choice, Decider, Digest, Event, OnAsk, Question, Reply, Resolution, Subject, new_id},
+    model::{Approval, Choice, Decider, Digest, Event, Question, Reply, Resolution, Subject, new_id},
     policy::{Finding, Place, Verdict},
     provider::{Permission, Request, RequestKind, Response},
     text::Cleaner,
@@ -50,7 +50,7 @@ impl<'a> Approvals<'a> {
     pub fn consider(&mut self, request: Request, report: &mut Report) {
         let Turn { target, policy, asking, .. } = self.turn;
         let RequestKind::Permission(permission) = &request.kind else {
-            return match asking.attended && asking.on_ask == OnAsk::Prompt {
+            return match asking.attended && !asking.approves {
                 true => self.ask(request, None, report),
                 false => {
                     self.unanswered(&request, "Nobody is there to answer: this run is unattended.", report)
@@ -77,12 +77,14 @@ impl<'a> Approvals<'a> {
             _ if self.is_granted(permission, &finding) => {
                 (true, Decider::Grant, "allowed for this session".into())
             }
-            Verdict::Allow if asking.on_ask == OnAsk::Allow => {
-                (true, Decider::OnAsk, "--on-ask allow".into())
-            }
+            Verdict::Allow if asking.approves => (true, Decider::OnAsk, "--on-ask allow".into()),
             _ if asking.attended => return self.ask(request, finding, report),
-            Verdict::Ask => (false, Decider::Guard, format!("{stopped}, and the run is unattended")),
-            Verdict::Allow => (false, Decider::OnAsk, "it needs approval, and the run is unattended".into()),
+            Verdict::Ask => {
+                (false, Decider::Guard, format!("{stopped}, and this unattended run asks nobody"))
+            }
+            Verdict::Allow => {
+                (false, Decider::OnAsk, "it needs approval, and this unattended run asks nobody".into())
+            }
         };
         self.rule(&request, Ruling { is_allowed, by, reason, finding }, report);
     }
@@ -127,7 +129,7 @@ impl<'a> Approvals<'a> {
         let approval = Approval {
             id: new_id("apr"),
             session_id: self.turn.session_id.into(),
-            summary: report.line(&summary(&request)),
+            summary: report.summary(&summary(&request)),
             subagent: request.subagent,
             expires_at: patience.and_then(|patience| Timestamp::now().checked_add(patience).ok()),
             subject: subject(&request, finding.as_ref(), &report.shown),
@@ -135,6 +137,7 @@ impl<'a> Approvals<'a> {
         let deadline = patience.map(|patience| Instant::now() + patience);
         self.waiting.push(Waiting { id: approval.id.clone(), request, finding, deadline });
         self.turn.services.desk.post(approval.clone(), self.reply_to.clone());
+        report.waits(true);
         report.emit(Event::ApprovalRequested(approval.into()));
     }
 
@@ -233,8 +236,11 @@ impl<'a> Approvals<'a> {
         report: &Report,
     ) -> Vec<Waiting> {
         let closed: Vec<_> = self.waiting.extract_if(.., |waiting| is_meant(waiting)).collect();
+        if !closed.is_empty() {
+            report.waits(self.is_waiting());
+        }
         for Waiting { id, .. } in &closed {
-            self.turn.services.desk.take_back(id);
+            self.turn.services.desk.close(id, decision, by);
             report.emit(Event::ApprovalResolved { id: id.clone(), decision, by });
         }
         closed

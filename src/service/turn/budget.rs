@@ -58,7 +58,7 @@ impl<'a> Budget<'a> {
 
     fn allows_call(&self) -> Result<()> {
         if let Some(limit) = self.limits.cost.filter(|limit| self.spent.cost_usd >= *limit) {
-            return Err(self.too_dear("The turn was stopped at", limit));
+            return Err(too_dear(format!("The turn was stopped at its cost limit of {}.", dollars(limit))));
         }
         self.limits.steps.filter(|limit| self.begun >= *limit).map_or(Ok(()), |limit| {
             let message = format!(
@@ -72,13 +72,15 @@ impl<'a> Budget<'a> {
     /// So that success always means that the limit held.
     pub fn require_kept(&self) -> Result<()> {
         let passed = self.limits.cost.filter(|limit| self.spent.cost_usd > *limit);
-        passed
-            .map_or(Ok(()), |limit| Err(self.too_dear("The turn ended, but its last call took it to", limit)))
+        passed.map_or(Ok(()), |limit| {
+            Err(too_dear(format!(
+                "The turn ended, but its last call passed the cost limit of {}.",
+                dollars(limit)
+            )))
+        })
     }
+}
 
-    fn too_dear(&self, what: &str, limit: f64) -> Error {
-        let message =
-            format!("{what} {}, with a cost limit of {}.", dollars(self.spent.cost_usd), dollars(limit));
-        Error::new(Code::CostLimit, message, "Resume the session to go on, or raise --max-cost.")
-    }
+fn too_dear(message: String) -> Error {
+    Error::new(Code::CostLimit, message, "Resume the session to go on, or raise --max-cost.")
 }

@@ -2,16 +2,17 @@
 
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
-
 use super::report::Report;
 use crate::{
     config::files,
     model::{Code, Error, Result},
-    service::git::{Git, snapshot::Snapshot, worktree::Isolation},
+    service::git::{
+        Git,
+        snapshot::{Difference, Snapshot},
+        worktree::Isolation,
+    },
 };
 
-#[derive(Serialize, Deserialize)]
 pub struct Changes {
     pub git: Git,
     /// An absolute path.
@@ -22,6 +23,8 @@ pub struct Changes {
 impl Changes {
     /// To be taken once the agent has loaded the workspace, which can itself write files there.
     pub async fn before(&self, workspace: &Path, folder: &Path) -> Result<Option<Snapshot>> {
+        // An earlier patch must not pass for this turn's.
+        self.patch.iter().filter(|file| file.exists()).try_for_each(fs_err::remove_file)?;
         match self.patch.is_some() || self.isolation.as_ref().is_some_and(|it| it.is_new) {
             true => Snapshot::take(&self.git, workspace, folder).await.map(Some),
             false => Ok(None),
@@ -31,12 +34,14 @@ impl Changes {
     /// However the turn ended, its work is kept.
     pub async fn after(&self, before: Option<Snapshot>, report: &mut Report<'_>) -> Result<()> {
         report.result.worktree = self.isolation.as_ref().map(|isolation| isolation.worktree.clone());
-        let (patch, has_commits) = match before.filter(|_| report.has_started()) {
-            Some(before) => before.changes().await.map(|(patch, moved)| (Some(patch), moved))?,
-            None => (None, false),
+        let difference = match before.filter(|_| report.has_started()) {
+            Some(before) => Some(before.difference(&report.shown).await?),
+            None => None,
         };
-        let is_unchanged =
-            patch.as_ref().is_none_or(Vec::is_empty) && !has_commits && report.result.files.is_empty();
+        let is_unchanged = report.result.files.is_empty()
+            && difference
+                .as_ref()
+                .is_none_or(|it| it.patch.is_empty() && !it.head_moved && !it.in_submodules);
         if let Some(isolation) = self.isolation.as_ref().filter(|isolation| isolation.is_new && is_unchanged)
         {
             match isolation.remove(&self.git).await {
@@ -46,12 +51,18 @@ impl Changes {
                 }
             }
         }
-        let Some((file, patch)) = self.patch.as_ref().zip(patch) else { return Ok(()) };
+        if let Some(worktree) = &mut report.result.worktree {
+            worktree.branch = self.git.branch(&worktree.path).await.unwrap_or(worktree.branch.clone());
+        }
+        let Some((file, Difference { patch, in_submodules, reveals_secret, .. })) =
+            self.patch.as_ref().zip(difference)
+        else {
+            return Ok(());
+        };
         // Masking would break it, so a patch with a secret in it is not written at all.
-        let text = String::from_utf8_lossy(&patch);
-        if text.lines().any(|line| line.starts_with('+') && report.shown.knows_secret_in(line)) {
+        if reveals_secret {
             let message = format!(
-                "{} was not written: the turn put the value of one of your secrets in a file.",
+                "{} was not written: it would show the value of one of your secrets.",
                 file.display()
             );
             return Err(Error::new(
@@ -59,6 +70,9 @@ impl Changes {
                 message,
                 "The changes are still in place. Take the secret out, and use `git diff`.",
             ));
+        }
+        if in_submodules {
+            report.notice("The turn changed a submodule, whose files are not in the patch.");
         }
         files::replace(file, &patch).map_err(|error| {
             Error::new(

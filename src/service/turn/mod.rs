@@ -7,7 +7,6 @@ pub mod choice;
 mod desk;
 mod report;
 mod rounds;
-mod running;
 mod schema;
 mod watchdog;
 
@@ -15,11 +14,15 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use serde::{Deserialize, Serialize};
 use tokio::time::sleep;
 
 use self::{budget::Budget, report::Report, rounds::Rounds};
-pub use self::{changes::Changes, desk::Desk, running::Running, schema::Schema};
+pub use self::{
+    changes::Changes,
+    desk::Desk,
+    report::answer_digest,
+    schema::{Schema, parse_output},
+};
 use crate::{
     model::{Asking, Code, Error, Event, Limits, Policy, Prompt, Result, Session, Status, Stop, TurnResult},
     provider::{Open, Signal},
@@ -29,9 +32,10 @@ use crate::{
 
 pub const TITLE_CHARS: usize = 80;
 
-#[derive(Serialize, Deserialize)]
-#[serde(rename_all = "camelCase")]
 pub struct TurnRequest {
+    pub turn_id: String,
+    /// Of the order that it was made from.
+    pub digest: String,
     pub target: Target,
     /// The `apx_` id of the session to resume.
     pub session_id: Option<String>,
@@ -77,7 +81,7 @@ pub async fn run(
     emit: impl Fn(Event) + Send + Sync,
 ) -> TurnResult {
     let index = &services.pool.index;
-    let mut report = Report::new(index, &request.target, &emit);
+    let mut report = Report::new(index, &request, &emit);
     let timer = request.limits.timeout.map(|limit| {
         let (stop, left) = (stop.clone(), limit.saturating_sub(request.limits.elapsed));
         tokio::spawn(async move {
@@ -107,12 +111,11 @@ pub async fn run(
         }
     }
     // Nothing was sent, so the session keeps the outcome of its last real turn.
-    if let Some(session) = held.session.clone().filter(|_| !report.has_started()) {
+    if let Some(session) = held.session.filter(|_| !report.has_started()) {
         let status = if failure == Some(Code::SessionNotFound) { Status::Lost } else { session.status };
         let _ = index.release_session(&Session { status, ..session });
     }
     let result = report.finish(outcome);
-    held.session.inspect(|session| services.turns.leave(&session.id));
     OptionFuture::from(held.lease.map(Lease::release)).await;
     result
 }
@@ -129,7 +132,7 @@ async fn attempt(
     report: &mut Report<'_>,
     held: &mut Held,
 ) -> Result<()> {
-    let Services { pool, turns, .. } = services;
+    let pool = &services.pool;
     let TurnRequest {
         target,
         session_id,
@@ -143,11 +146,11 @@ async fn attempt(
         policy,
         schema,
         changes,
+        ..
     } = request;
     held.changes = changes;
     held.session = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
     let earlier = held.session.clone();
-    earlier.iter().for_each(|session| turns.enter(&session.id, stop));
     let lease = &*held.lease.insert(stop.unless(pool.acquire(&target)).await?);
     report.runs_on(lease.reference());
 
@@ -200,7 +203,6 @@ async fn attempt(
             }
         }
     };
-    turns.enter(&before.id, stop);
     held.session = Some(before.clone());
     let session = Session {
         status: Status::Running,
@@ -214,8 +216,7 @@ async fn attempt(
         ..before
     };
     // Saved before the prompt, so that no work is ever done in a session that cannot be found again.
-    pool.index.begin_turn(&session, &lease.reference().runtime_id)?;
-    report.started(&session, &choice.agent, lease.reference());
+    report.start(&session, &choice.agent, lease.reference())?;
     choice.model_id().into_iter().for_each(|model| report.signal(Signal::Model(model.into())));
     let turn =
         Turn { services, target: &target, lease, stop, session_id: &session.id, limits, asking, policy };

@@ -5,16 +5,16 @@ use std::{
     time::Instant,
 };
 
+use super::TurnRequest;
 use crate::{
     model::{
-        Change, Code, Decider, Decision, Denial, Error, Event, FileChange, Resolution, Result, RuntimeRef,
-        Session, TurnResult,
+        Change, Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result,
+        RunningTool, RuntimeRef, Session, TurnResult,
     },
     policy::Finding,
     provider::{Permission, Signal},
-    runtime::Target,
-    store::{Index, Moment},
-    text::{Clean, CleanStream, Cleaner},
+    store::{Index, Moment, TurnRecord},
+    text::{Clean, CleanStream, Cleaner, sanitise},
 };
 
 const NAME_CHARS: usize = 200;
@@ -65,12 +65,16 @@ pub struct Report<'a> {
     round: Round,
     /// What the rounds before this one changed.
     earlier_files: Vec<FileChange>,
+    request_digest: String,
+    answer_digest: Option<String>,
+    wants_output: bool,
     began: Instant,
     pub result: TurnResult,
 }
 
 impl<'a> Report<'a> {
-    pub fn new(index: &'a Index, target: &Target, emit: &'a (dyn Fn(Event) + Sync)) -> Self {
+    pub fn new(index: &'a Index, request: &TurnRequest, emit: &'a (dyn Fn(Event) + Sync)) -> Self {
+        let target = &request.target;
         let stored = target.cleaner();
         let shown = stored.for_output(target.redact);
         Self {
@@ -87,7 +91,10 @@ impl<'a> Report<'a> {
             round: Round::default(),
             earlier_files: Vec::new(),
             began: Instant::now(),
-            result: TurnResult::new(&target.provider_id),
+            result: TurnResult::new(&request.turn_id, &target.provider_id),
+            request_digest: request.digest.clone(),
+            answer_digest: None,
+            wants_output: request.schema.is_some(),
         }
     }
 
@@ -104,11 +111,46 @@ impl<'a> Report<'a> {
     }
 
     /// From here on, the outcome is written to this session.
-    pub fn started(&mut self, session: &Session, agent: &str, runtime: RuntimeRef) {
+    pub fn start(&mut self, session: &Session, agent: &str, runtime: RuntimeRef) -> Result<()> {
         let (provider_session_id, agent) = (self.name(&session.provider_session_id), self.name(agent));
-        let event = Event::Started { session_id: session.id.clone(), provider_session_id, agent, runtime };
-        self.result.learn(&event);
+        let (session_id, runtime_id, wants_output) =
+            (session.id.clone(), runtime.runtime_id.clone(), self.wants_output);
+        let event = Event::Started {
+            turn_id: self.result.turn_id.clone(),
+            session_id,
+            provider_session_id,
+            agent,
+            runtime,
+            wants_output,
+        };
+        let mut started = self.result.clone();
+        started.learn(&event);
+        self.index.begin_turn(session, &runtime_id, &self.record(&started))?;
+        self.result = started;
         (self.emit)(event);
+        Ok(())
+    }
+
+    /// What the index keeps of `result`: no answer, and nothing unmasked.
+    fn record(&self, result: &TurnResult) -> TurnRecord {
+        let duration_ms = self.began.elapsed().as_millis() as u64;
+        let mut kept = TurnResult { answer: Clean::default(), output: None, duration_ms, ..result.clone() };
+        if !self.redact {
+            let masked = serde_json::from_value(self.stored.json(&serde_json::json!(kept)));
+            kept =
+                masked.unwrap_or(TurnResult { files: Vec::new(), denials: Vec::new(), error: None, ..kept });
+        }
+        TurnRecord {
+            request_digest: self.request_digest.clone(),
+            result: kept,
+            answer_digest: self.answer_digest.clone(),
+            wants_output: self.wants_output,
+            has_output: result.output.is_some(),
+        }
+    }
+
+    pub fn waits(&self, is_waiting: bool) {
+        self.save(|index, id| index.set_waiting(id, is_waiting));
     }
 
     pub fn has_started(&self) -> bool {
@@ -172,8 +214,12 @@ impl<'a> Report<'a> {
             Signal::ReasoningEnd => text_event(self.reasoning.finish(), |text| Event::Reasoning { text })?,
             Signal::ToolStarted { id, tool, summary, subagent, .. } => {
                 self.round.used_tools = true;
-                let event =
-                    Event::ToolStarted { id, tool: self.name(&tool), summary: self.line(&summary), subagent };
+                let event = Event::ToolStarted(RunningTool {
+                    id,
+                    tool: self.name(&tool),
+                    summary: self.line(&summary),
+                    subagent,
+                });
                 self.running_tools.insert(id, (tool, Instant::now()));
                 event
             }
@@ -183,9 +229,12 @@ impl<'a> Report<'a> {
                 self.remember(Moment::Tool { tool: tool.clone(), ok: error.is_none(), duration_ms });
                 Event::ToolFinished { id, tool, duration_ms, error: error.map(|error| self.line(&error)) }
             }
-            Signal::Spent { usage, .. } => {
+            Signal::Spent { usage, goes_on, .. } => {
                 self.save(|index, id| index.add_usage(id, &usage));
                 self.result.usage += usage;
+                if goes_on {
+                    self.save(|index, _| index.update_turn(&self.record(&self.result)));
+                }
                 Event::Usage { usage: self.result.usage }
             }
             Signal::Retry { attempt, wait, message, .. } => {
@@ -206,15 +255,15 @@ impl<'a> Report<'a> {
         self.emit(Event::Question { text: self.line(question) });
     }
 
-    pub fn ruled(&mut self, Permission { tool, detail, .. }: &Permission, ruling: Ruling) {
+    pub fn ruled(&mut self, permission: &Permission, ruling: Ruling) {
         let Ruling { is_allowed, by, reason, finding } = ruling;
-        let (tool, rule) = (self.name(tool), finding.map(|finding| self.name(&finding.rule)));
+        let (tool, rule) = (self.name(&permission.tool), finding.map(|finding| self.name(&finding.rule)));
         self.save(|index, id| {
             index.add_decision(&Decision {
                 at: jiff::Timestamp::now(),
                 session_id: id.into(),
                 tool: tool.clone(),
-                summary: self.name(detail),
+                summary: marked(&self.stored, &permission.detail, NAME_CHARS),
                 decision: if is_allowed { Resolution::Allowed } else { Resolution::Denied },
                 by,
                 rule: rule.clone(),
@@ -222,8 +271,17 @@ impl<'a> Report<'a> {
             })
         });
         if !is_allowed {
-            self.remember(Moment::Denied { tool: tool.clone(), summary: self.name(detail) });
-            let denial = Denial { tool, summary: self.line(detail), reason: self.line(&reason), by, rule };
+            self.remember(Moment::Denied {
+                tool: tool.clone(),
+                summary: marked(&self.stored, &permission.detail, NAME_CHARS),
+            });
+            let denial = Denial {
+                tool,
+                summary: self.summary(&permission.detail),
+                reason: self.line(&reason),
+                by,
+                rule,
+            };
             self.result.denials.push(denial.clone());
             self.emit(Event::Denied(denial));
         }
@@ -243,22 +301,28 @@ impl<'a> Report<'a> {
             .into_iter()
             .for_each(|id| self.signal(Signal::ToolFinished { id, error: Some("stopped".into()) }));
         self.earlier_files = self.result.files.clone();
+        if !self.round.answer.is_empty() {
+            self.answer_digest = Some(answer_digest(&self.result.turn_id, &sanitise(&self.round.answer)));
+        }
         std::mem::take(&mut self.round)
     }
 
     pub fn finish(self, outcome: Result<()>) -> TurnResult {
-        let mut error = outcome.and_then(|()| self.require_no_refusal()).err();
-        if let Some(id) = &self.result.session_id {
-            let failure = error.as_ref().map(|error| error.clean(&self.stored));
-            let saved = self.index.end_turn(id, failure.as_ref(), self.result.usage, self.result.files.len());
-            error = error.or(saved.err());
+        let end = |error: Option<Error>| {
+            self.result.clone().ended(error.map(|error| error.clean(&self.shown)), self.began.elapsed())
+        };
+        let mut result = end(outcome.and_then(|()| self.require_no_refusal()).err());
+        let saved =
+            result.session_id.as_ref().map_or(Ok(()), |id| self.index.end_turn(id, &self.record(&result)));
+        if result.ok && saved.is_err() {
+            result = end(saved.err());
         }
-        let session = self.result.session_id.as_deref().unwrap_or("no session");
+        let exit = result.error.as_ref().map_or(0, |error| error.code.exit());
         tracing::info!(
-            "turn of {session} ended with exit {}",
-            error.as_ref().map_or(0, |error| error.code.exit())
+            "turn of {} ended with exit {exit}",
+            result.session_id.as_deref().unwrap_or("no session")
         );
-        self.result.ended(error.map(|error| error.clean(&self.shown)), self.began.elapsed())
+        result
     }
 
     /// A person's refusal is no failure: they know of it.
@@ -271,7 +335,7 @@ impl<'a> Report<'a> {
         };
         let next = match by {
             Decider::Guard => {
-                "Run on a terminal to approve it, name it in `policy.allow`, or do that step yourself."
+                "Approve it with --on-ask prompt or wait, name it in `policy.allow`, or do that step yourself."
             }
             Decider::Policy => "Do that step yourself, or change `policy.deny`.",
             Decider::Timeout => "Resume the session to be asked again.",
@@ -288,7 +352,11 @@ impl<'a> Report<'a> {
         self.stored.line(text, NAME_CHARS)
     }
 
-    pub fn line(&self, text: &str) -> Clean {
+    pub fn summary(&self, request: &str) -> Clean {
+        marked(&self.shown, request, LINE_CHARS)
+    }
+
+    fn line(&self, text: &str) -> Clean {
         self.shown.line(text, LINE_CHARS)
     }
 
@@ -315,4 +383,14 @@ fn combined(earlier: &[FileChange], later: impl Iterator<Item = FileChange>) -> 
         all.insert(file.path.clone(), file);
     }
     all.into_values().collect()
+}
+
+/// Of sanitised text. An agent's history can differ from its stream in whitespace.
+pub fn answer_digest(turn_id: &str, answer: &str) -> String {
+    Digest::default().add(turn_id).add(answer.split_whitespace().collect::<String>()).finish()
+}
+
+/// On one line, with its line ends marked, so that a comment does not seem to cover the next command.
+fn marked(cleaner: &Cleaner, text: &str, limit: usize) -> Clean {
+    cleaner.line(&cleaner.clean(text).trim().replace('\n', " ⏎ "), limit)
 }

@@ -2,7 +2,6 @@
 
 use jsonschema::Validator;
 use pulldown_cmark::{Event, Parser, Tag};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::{
@@ -13,7 +12,6 @@ use crate::{
 const FAULTS_SHOWN: usize = 10;
 const ONLY_JSON: &str = "one JSON value and nothing else: no prose and no code fence";
 
-#[derive(Serialize, Deserialize)]
 pub struct Schema {
     pub document: Value,
     /// How often the model may correct its answer.
@@ -39,8 +37,7 @@ impl Schema {
 
 /// The answer's value as it may be shown, or what is wrong with it.
 pub fn check(validator: &Validator, answer: &str, cleaner: &Cleaner) -> Result<Value, String> {
-    let parsed = serde_json::from_str(answer.trim_start_matches('\u{feff}'));
-    let value = parsed.or_else(|error| fenced(answer).ok_or_else(|| format!("it is not JSON ({error})")))?;
+    let value = parse_output(answer)?;
     let shown = cleaner.json(&value);
     // The messages leave the values out: they can be long, and the model has them.
     let faults = validator.iter_errors(&shown).take(FAULTS_SHOWN);
@@ -52,6 +49,11 @@ pub fn check(validator: &Validator, answer: &str, cleaner: &Cleaner) -> Result<V
         false if validator.is_valid(&value) => Err(format!("with its secrets masked, {}", faults.join("; "))),
         false => Err(faults.join("; ")),
     }
+}
+
+pub fn parse_output(answer: &str) -> Result<Value, String> {
+    let parsed = serde_json::from_str(answer.trim_start_matches('\u{feff}'));
+    parsed.or_else(|error| fenced(answer).ok_or_else(|| format!("it is not JSON ({error})")))
 }
 
 fn or_top(pointer: &str) -> &str {

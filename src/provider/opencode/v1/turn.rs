@@ -217,6 +217,7 @@ impl Turn {
 #[async_trait]
 impl driver::Turn for Turn {
     const EVENTS_PATH: &str = "/event";
+    const LOSES_CUT_OFF_DIFFS: bool = true;
 
     fn interrupt(server: &Server, session: &str) -> Call {
         server.post("the abort", &format!("/session/{}/abort", segment(session)), &json!({}))

@@ -2,8 +2,10 @@
 //!
 //! Contenders take turns within each round, so a ratio holds even on a noisy machine.
 
-#[path = "../tests/support/mod.rs"]
+#[path = "../../tests/support/mod.rs"]
 pub mod support;
+
+mod host;
 
 use std::{
     process::{Command, Stdio},
@@ -27,6 +29,10 @@ fn main() {
         ("large", large),
         ("guard", guard),
         ("outputs", outputs),
+        ("watchers", host::watchers),
+        ("memory", host::memory),
+        ("latency", host::latency),
+        ("remote", host::remote),
         ("index", index),
         ("exec", exec),
         ("export", export),
@@ -117,18 +123,13 @@ fn warm(agent: Agent) {
     let run = world.start(&["run", &world.model.script([wait(&gate).say("ok")])]);
     gate.wait_until_reached();
     let host = world.runtimes()[0]["hostPid"].to_string();
-    println!("  peak memory: CLI {} MB, host {} MB", resident(&run.child.id().to_string()), resident(&host));
+    println!("  peak memory: CLI {}, host {}", resident(&run.child.id().to_string()), resident(&host));
     gate.open();
     run.finish().exits(0);
 }
 
-/// The process's peak resident size in megabytes, which only Linux keeps.
 fn resident(pid: &str) -> String {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
-    let kilobytes = status
-        .lines()
-        .find_map(|line| line.strip_prefix("VmHWM:")?.trim_end_matches("kB").trim().parse::<f64>().ok());
-    kilobytes.map_or("unknown".into(), |kilobytes| format!("{:.1}", kilobytes / 1024.0))
+    host::megabytes(pid, "VmHWM")
 }
 
 fn cold(agent: Agent) {
@@ -283,7 +284,7 @@ fn export(agent: Agent) {
             let mut output = cli.stdout.take().expect("piped");
             std::io::Read::read_exact(&mut output, &mut [0]).expect("the first byte");
             println!(
-                "  peak memory for {name}: CLI {} MB, host {} MB",
+                "  peak memory for {name}: CLI {}, host {}",
                 resident(&cli.id().to_string()),
                 resident(&host)
             );

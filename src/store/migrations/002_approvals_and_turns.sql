@@ -15,3 +15,13 @@ CREATE TABLE grants (
     digest     TEXT NOT NULL,
     PRIMARY KEY (session_id, digest)
 ) STRICT, WITHOUT ROWID;
+
+-- How each turn ended, without its answer.
+CREATE TABLE turns (
+    number     INTEGER PRIMARY KEY,
+    id         TEXT NOT NULL UNIQUE,
+    session_id TEXT NOT NULL,
+    data       TEXT NOT NULL        -- JSON
+) STRICT;
+
+CREATE INDEX turns_by_session ON turns (session_id);

@@ -1,0 +1,216 @@
+//! From a client's order and config to what the turn function gets. All that can be refused early is refused here.
+
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use super::{Audience, Order, journal::Journal, notify::Notifier};
+use crate::{
+    config::{Config, files, keys::is_loopback},
+    model::{Asking, Code, Error, Event, Limits, OnAsk, Prompt, Result, Session, new_id},
+    provider::Capability,
+    runtime::{Source, Target},
+    service::{
+        Services,
+        caller::Caller,
+        git::{Git, worktree::Isolation},
+        sessions::workspace_gone,
+        target::Setup,
+        turn::{Changes, Schema, TurnRequest},
+    },
+};
+
+pub async fn resolve(
+    services: &Services,
+    caller: &Caller,
+    mut order: Order,
+    journal: &Journal,
+) -> Result<(TurnRequest, Option<Notifier>)> {
+    let caller = &caller.with(order.provider.take(), order.workspace.take());
+    let (session, config) = match &order.session_id {
+        None => (None, caller.config()?),
+        Some(reference) => {
+            let here = caller.index_config()?;
+            let session = services.pool.index.find_session(reference, &here.workspace_path)?;
+            // A worktree is entered further down, since it may have to be made again.
+            let workspace_path =
+                session.workspace_path.canonicalize().map_err(|_| workspace_gone(&session))?;
+            let config = Config { workspace_path, ..caller.config_of(&session, here)? };
+            (Some(session), config)
+        }
+    };
+    let session = session.as_ref();
+    let fallback_model = order.fallback_model.take().or(config.turn.fallback_model.clone());
+    let model = order.model.as_deref().or(session.and_then(|session| session.model.as_deref()));
+    let models = [model, fallback_model.as_deref()].map(Option::unwrap_or_default);
+    let setup = caller.setup(&config, order.env.clone(), &models)?;
+    require_support(&setup, &order)?;
+    let schema = order.schema.take().map(|document| Schema { document, repairs: config.turn.schema_repairs });
+    schema.iter().try_for_each(|schema| schema.validator().map(drop))?;
+    if order.install {
+        let progress =
+            |message: &str| journal.add(&Event::Notice { message: caller.cleaner().line(message, 200) });
+        journal.stop.unless(setup.install_if_needed(&caller.env, progress)).await?;
+    }
+    let mut target = journal.stop.unless(setup.target(&caller.env)).await?;
+    let mut changes = changes(caller, &order, session, &target)?;
+
+    let (earlier, mut is_self_contained) =
+        (session.and_then(|it| it.worktree.as_ref()), setup.is_self_contained());
+    if let Some(changes) = changes.as_mut().filter(|_| order.worktree || earlier.is_some()) {
+        let isolation =
+            Isolation::prepare(&changes.git, &caller.env, &config.workspace_path, earlier).await?;
+        let entered = target_in(caller, &isolation, &setup, &order, &models).await;
+        if entered.is_err() && isolation.is_new {
+            let _ = isolation.remove(&changes.git).await;
+        }
+        (target, is_self_contained) = entered?;
+        changes.isolation = Some(isolation);
+    }
+    // A runtime that will run only this turn is spared what the turn cannot need.
+    if let Source::Managed(managed) = &mut target.source
+        && (order.fresh || services.is_private)
+    {
+        (managed.only_for, managed.skips_catalog) = (Some(new_id("turn")), is_self_contained);
+        target.keep_alive = Duration::ZERO;
+    }
+    let notifier =
+        config.notify.command.clone().map(|command| Notifier::new(command, caller, &target, &config));
+    let (limits, asking) = (limits(&order, &config), asking(&order, &config));
+    let Order { turn_id, prompt, files, model, agent, name, .. } = order;
+    let request = TurnRequest {
+        turn_id,
+        digest: journal.request_digest.clone(),
+        target,
+        session_id: session.map(|session| session.id.clone()),
+        prompt: Prompt { text: prompt, files },
+        model,
+        fallback_model,
+        agent,
+        name,
+        limits,
+        asking,
+        policy: config.policy.clone(),
+        schema,
+        changes,
+    };
+    Ok((request, notifier))
+}
+
+fn require_support(setup: &Setup, order: &Order) -> Result<()> {
+    let needs = [
+        (order.session_id.is_some(), Capability::Resume, "resuming"),
+        (order.agent.is_some(), Capability::Agents, "--agent"),
+        (!order.files.is_empty(), Capability::Attachments, "--file"),
+    ];
+    let mut used = needs.into_iter().filter(|(is_used, ..)| *is_used);
+    used.try_for_each(|(_, capability, what)| setup.require(capability, what))?;
+    match order.fresh && setup.is_attached() {
+        true => Err(Error::new(
+            Code::Unsupported,
+            "--fresh cannot replace an attached server.",
+            "Leave it out, or use the managed mode.",
+        )),
+        false => Ok(()),
+    }
+}
+
+fn limit(time: Duration) -> Option<Duration> {
+    Some(time).filter(|time| !time.is_zero())
+}
+
+fn limits(order: &Order, config: &Config) -> Limits {
+    Limits {
+        timeout: limit(order.timeout().unwrap_or(config.turn.timeout)),
+        elapsed: Duration::from_millis(order.elapsed_ms),
+        retry_budget: config.turn.retry_budget,
+        silence: limit(config.turn.silence_limit),
+        cost: order.max_cost.or(config.turn.max_cost),
+        steps: order.max_steps.or(config.turn.max_steps),
+    }
+}
+
+fn asking(order: &Order, config: &Config) -> Asking {
+    let on_ask = match (order.on_ask.or(config.approvals.on_ask).unwrap_or(OnAsk::Prompt), order.audience) {
+        (OnAsk::Prompt, Audience::Reachable) => OnAsk::Wait,
+        (OnAsk::Prompt, Audience::Nobody) => OnAsk::Deny,
+        (on_ask, _) => on_ask,
+    };
+    let is_waited_for = on_ask == OnAsk::Wait;
+    Asking {
+        approves: on_ask == OnAsk::Allow,
+        attended: is_waited_for || (order.audience == Audience::Present && on_ask != OnAsk::Deny),
+        patience: limit(if is_waited_for { config.approvals.wait_timeout } else { config.approvals.timeout }),
+    }
+}
+
+/// `None` if the turn needs no git. Its worktree is not made yet.
+fn changes(
+    caller: &Caller,
+    order: &Order,
+    session: Option<&Session>,
+    target: &Target,
+) -> Result<Option<Changes>> {
+    if order.worktree && session.is_some_and(|session| session.worktree.is_none()) {
+        let message = "--worktree cannot move a session that has been working in the checkout.";
+        return Err(Error::new(Code::Unsupported, message, "Leave it out, or start a new run."));
+    }
+    let flag = match &order.patch {
+        _ if order.worktree || session.is_some_and(|session| session.worktree.is_some()) => "--worktree",
+        Some(_) => "--patch",
+        None => return Ok(None),
+    };
+    let server = target.server().and_then(|url| url::Url::parse(url).ok());
+    if server.is_some_and(|url| !is_loopback(url.host_str().unwrap_or_default())) {
+        let message =
+            format!("{flag} needs the agent's files, and the attached server is on another machine.");
+        return Err(Error::new(Code::Unsupported, message, "Run agentproxy there."));
+    }
+    let patch = order.patch.as_ref().map(|path| patch_path(caller, path)).transpose()?;
+    Ok(Some(Changes { git: Git::find(&caller.env, &target.workspace, flag)?, patch, isolation: None }))
+}
+
+fn patch_path(caller: &Caller, given: &Path) -> Result<PathBuf> {
+    let path = caller.env.absolute(given, &caller.env.cwd);
+    let is_stream = given == Path::new("-")
+        || path.parent().is_some_and(|folder| folder == "/dev" || folder == "/dev/fd");
+    let problem = match path.parent().map(tempfile::tempfile_in) {
+        _ if is_stream || path.metadata().is_ok_and(|file| !file.is_file()) => {
+            "it is not a regular file".into()
+        }
+        Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
+            "its folder does not exist".into()
+        }
+        Some(Err(error)) => error.kind().to_string(),
+        _ => {
+            return Ok(fs_err::canonicalize(path.parent().unwrap_or(&path))?
+                .join(path.file_name().unwrap_or_default()));
+        }
+    };
+    let message = format!("Cannot write the patch to {}: {problem}.", given.display());
+    Err(Error::new(Code::Usage, message, "Give --patch a file in an existing folder."))
+}
+
+/// The agent for a worktree, whose config is the last commit's and can differ from the checkout's.
+async fn target_in(
+    caller: &Caller,
+    isolation: &Isolation,
+    checkout: &Setup<'_>,
+    order: &Order,
+    models: &[&str],
+) -> Result<(Target, bool)> {
+    let config = Config { workspace_path: isolation.worktree.workspace.clone(), ..checkout.config.clone() };
+    let setup = caller.setup(&config, order.env.clone(), models)?;
+    let is_lost =
+        |(_, rules): &&(PathBuf, String)| setup.restrictions().iter().all(|(_, kept)| kept != rules);
+    if let Some((file, _)) = checkout.restrictions().iter().find(is_lost) {
+        let problem = "its permission rules would not hold in the worktree, which has only what is committed";
+        return Err(files::invalid(
+            file.display(),
+            problem,
+            "Commit them, or move them to the agent's global config.",
+        ));
+    }
+    Ok((setup.target(&caller.env).await?, setup.is_self_contained()))
+}
