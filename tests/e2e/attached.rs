@@ -74,7 +74,9 @@ fn a_request_during_a_dropped_stream_is_still_refused(world: &mut World) {
 /// Starts a turn, causes `fault` in the middle of its text, and lets the model go on.
 fn interrupted_by(world: &World, relay: &Relay, fault: Fault) -> Running {
     let gate = Gate::default();
-    let steps = [say("One. ").wait(&gate).say("Two. ").shell("echo x > new.txt"), say("The end.")];
+    // No shell command, which would wait for the guard's answer.
+    let written = json!({ "path": "new.txt", "content": "x\n" });
+    let steps = [say("One. ").wait(&gate).say("Two. ").call("write", written), say("The end.")];
     let mut run = world.start(&["run", "--stream", &world.model.script(steps)]);
     run.event("text");
     relay.set(fault);

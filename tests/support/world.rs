@@ -76,6 +76,14 @@ impl World {
         world
     }
 
+    /// Loading its catalog of hosted models is nearly half of OpenCode's start, and the scripted one is not in it.
+    pub fn without_catalog(mut self) -> Self {
+        let catalog = self.root.join("catalog.json");
+        write(&catalog, "{}");
+        self.set("OPENCODE_MODELS_PATH", &catalog.to_string_lossy());
+        self
+    }
+
     pub fn create_repository(&self, dir: &Path) {
         write(dir.join("notes.txt"), "one\n");
         self.git(dir, &["init", "-q"]);
