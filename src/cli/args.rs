@@ -41,7 +41,7 @@ pub struct Global {
     /// A config file that outranks the global and the project's
     #[arg(long, global = true, value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// Do it on another machine, over SSH. Paths then name that machine's files
+    /// Do it on another machine, over SSH, with that machine's config and workspace
     #[arg(long, global = true, value_name = "USER@MACHINE")]
     pub host: Option<String>,
     /// Trust the workspace's config for this command only
@@ -122,6 +122,9 @@ Examples:
         /// Print the protocol's JSON Schema instead
         #[arg(long)]
         schema: bool,
+        /// Exit as soon as stdin closes, without waiting for replies and events
+        #[arg(long)]
+        until_eof: bool,
     },
     /// Prepare another machine for --host
     #[command(subcommand, after_help = "Example:\n  agentproxy remote install me@build")]

@@ -103,7 +103,7 @@ fn start(command: Command, global: Global, ui: &Ui) -> Result<u8> {
         logging::start("debug", &env.secrets());
     }
     let ui = &ui.via(global.host.as_deref().or(env.var(ui::VIA_HOST)));
-    block_on(dispatch(command, &Context::new(env, global, ui)))
+    Ok(block_on(dispatch(command, &Context::new(env, global, ui))).unwrap_or_else(|error| ui.fail(&error)))
 }
 
 async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
@@ -129,7 +129,7 @@ async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
     }
     match command {
         Command::Run { prompt, turn } => return turn::run(context, None, prompt, *turn).await,
-        Command::Connect { schema } => return connect::run(context, schema).await,
+        Command::Connect { schema, until_eof } => return connect::run(context, schema, until_eof).await,
         Command::Sessions(command) => return sessions::run(context, command).await,
         Command::Doctor(args) => return doctor::run(context, &args).await,
         Command::Chat { session, launch } => handoff::chat(context, session, &launch).await,

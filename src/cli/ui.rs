@@ -160,7 +160,9 @@ impl Ui {
     pub fn fail(&self, error: &Error) -> u8 {
         if error.code != Code::ClientGone {
             let failure = error.clean(&self.cleaner());
-            if !self.is_json() || self.result(&json!({ "ok": false, "error": failure })).is_err() {
+            let next = self.cleaner().clean(&self.advice(&failure.next));
+            let report = json!({ "ok": false, "error": Failure { next, ..failure.clone() } });
+            if !self.is_json() || self.result(&report).is_err() {
                 self.explain(&failure);
             }
         }
@@ -169,7 +171,20 @@ impl Ui {
 
     pub fn explain(&self, failure: &Failure) {
         let code = paint(DIM, format!("[{}]", super::format::name_of(failure.code)));
-        self.note(format!("{} {} {code}\n  {}", paint(BAD.bold(), "error:"), failure.message, failure.next));
+        self.note(format!(
+            "{} {} {code}\n  {}",
+            paint(BAD.bold(), "error:"),
+            failure.message,
+            self.advice(&failure.next)
+        ));
+    }
+
+    /// Makes the commands in it act on the machine that this one did.
+    pub fn advice(&self, next: &str) -> String {
+        match next.contains("remote install") {
+            true => next.into(),
+            false => next.replace("`agentproxy ", &format!("`{} ", self.program)),
+        }
     }
 
     pub fn confirm(&self, question: &str) -> Result<bool> {

@@ -123,7 +123,8 @@ pub fn is_program(path: &Path) -> bool {
 
 /// The top of the git work tree that holds `dir`.
 pub fn git_root(dir: &Path) -> Option<&Path> {
-    dir.ancestors().find(|dir| dir.join(".git").exists())
+    // An empty folder of that name is none: a sandbox leaves them where it mounted something.
+    dir.ancestors().find(|dir| dir.join(".git/HEAD").exists() || dir.join(".git").is_file())
 }
 
 /// `dir` and the folders above it in the same repository, nearest first.

@@ -155,7 +155,7 @@ pub const KEYS: &[Key] = &[
         .or_variable("AGENTPROXY_APPROVAL_TIMEOUT")
         .help("How long a prompt waits before it denies; 0 for no limit"),
     key("approvals.waitTimeout", Kind::Duration, "24h", Untrusted::Shorter)
-        .help("The same for --on-ask wait and detached turns"),
+        .help("The same for --on-ask wait, detached turns and --host"),
     key("notify.command", Kind::Text, "", STARTS)
         .or_variable("AGENTPROXY_NOTIFY_COMMAND")
         .help("A shell command that gets a JSON event on stdin when a turn waits or ends"),

@@ -86,15 +86,16 @@ async fn write(
                 tokio::time::sleep(PROBE_EVERY).await;
             }
         };
-        tokio::select! {
-                   biased;
-                   lines = outgoing.recv() => match lines {
-                       Some(lines) => writer.write_all(lines.as_bytes()).await?,
-                       // An empty line tells an orderly end from a crash.
-        None => return writer.write_all(b"\n").await,
-                   },
-                   () = probe => return Ok(()),
-               }
+        let lines = tokio::select! {
+            biased;
+            lines = outgoing.recv() => lines,
+            () = probe => return Ok(()),
+        };
+        match lines {
+            Some(lines) => writer.write_all(lines.as_bytes()).await?,
+            // An empty line tells an orderly end from a crash.
+            None => return writer.write_all(b"\n").await,
+        }
     }
 }
 

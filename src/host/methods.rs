@@ -152,6 +152,11 @@ impl Connection {
                 Some(mut peer) => peer.call(Cancel { turn_id, session_id: Some(session_id), ..cancel }).await,
                 None => Ok(Cancelled { cancelled: false }),
             },
+            None if cancel.turn_id.is_some() => Err(Error::new(
+                Code::TurnNotFound,
+                "No turn has that id.",
+                "Give the `turnId` that started it.",
+            )),
             _ => Ok(Cancelled { cancelled: false }),
         }
     }

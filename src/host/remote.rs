@@ -88,7 +88,7 @@ impl Remote {
         let destination = &self.destination;
         match status.code() {
             Some(NOT_FOUND) => Some(Error::new(
-                Code::ProviderMissing,
+                Code::RemoteMissing,
                 format!("agentproxy is not installed on {destination}."),
                 format!("Run `agentproxy remote install {destination}`."),
             )),
@@ -108,8 +108,9 @@ impl Remote {
 
     pub async fn connect(&self, can_ask: bool) -> Result<Client> {
         let mut said = tempfile::tempfile()?;
-        let mut command =
-            self.agentproxy(&[], &[&["connect".into()], self.flags.as_slice()].concat(), &["-T"], can_ask);
+        // Both ends then go when this process does, even if it is killed.
+        let args = [&["connect".into(), "--until-eof".into()], self.flags.as_slice()].concat();
+        let mut command = self.agentproxy(&[], &args, &["-T"], can_ask);
         let mut ssh =
             command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(said.try_clone()?).spawn()?;
         let (reader, writer) = ssh.stdout.take().zip(ssh.stdin.take()).ok_or_else(|| self.unreachable(""))?;

@@ -1,6 +1,6 @@
 //! Sends a turn's events to a client: from this host's journal, from another host, or from the index.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::{Arc, OnceLock, PoisonError};
 
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
@@ -48,7 +48,8 @@ impl Connection {
             });
         }
         let reader = subscribes.then(|| journal.read(None));
-        let events = futures_util::future::OptionFuture::from(reader.map(|reader| self.send_journal(reader)));
+        let events =
+            futures_util::future::OptionFuture::from(reader.map(|reader| self.send_journal(reader, true)));
         let started = async {
             let session_id = Some(journal.started().await?);
             self.reply(pending, Ok(json!(TurnRef { turn_id, session_id }))).await;
@@ -85,7 +86,7 @@ impl Connection {
             Some(Place::Here(journal)) => {
                 let (reader, turn_id) = (journal.read(after), journal.turn_id.clone());
                 self.reply(pending, Ok(json!(TurnRef { turn_id, session_id: journal.session_id() }))).await;
-                self.send_journal(reader).await;
+                self.send_journal(reader, false).await;
                 self.require_result(&journal).await;
             }
             Some(Place::Stored(record)) => {
@@ -127,12 +128,23 @@ impl Connection {
         self.send(lines).await;
     }
 
-    async fn send_journal(&self, mut reader: Reader) {
+    async fn send_journal(&self, mut reader: Reader, is_starter: bool) {
         let turn_id = reader.journal.turn_id.clone();
         let format = EventLines::new(&turn_id, &reader.journal.epoch);
+        let (journal, redacts) = (reader.journal.clone(), OnceLock::new());
+        let wants_masks = || {
+            let config = self.caller.get().and_then(|caller| caller.config().ok());
+            !is_starter && config.is_none_or(|config| config.logging.redact)
+        };
+        let write = |lines: &mut String, seq, event: &str| match &*journal.unapplied.borrow() {
+            Some(cleaner) if *redacts.get_or_init(wants_masks) => {
+                format.write(lines, seq, &masked(event, cleaner))
+            }
+            _ => format.write(lines, seq, event),
+        };
         let sending = async {
             let mut lines = String::new();
-            while reader.next(|seq, event| format.write(&mut lines, seq, event)).await {
+            while reader.next(|seq, event| write(&mut lines, seq, event)).await {
                 self.send(std::mem::take(&mut lines)).await;
             }
         };
@@ -185,6 +197,15 @@ impl Connection {
         let removed = self.subscriptions.lock().unwrap_or_else(PoisonError::into_inner).remove(turn_id);
         removed.inspect(CancellationToken::cancel);
     }
+}
+
+/// A secret can span several pieces of text, so those are emptied. The result still has the answer.
+fn masked(event: &str, cleaner: &Cleaner) -> String {
+    let mut event: Value = serde_json::from_str(event).unwrap_or_default();
+    for piece in ["/text", "/snapshot/text"] {
+        event.pointer_mut(piece).into_iter().for_each(|text| *text = "".into());
+    }
+    cleaner.json(&event).to_string()
 }
 
 fn failed(known: TurnResult, error: &Error) -> Snapshot {

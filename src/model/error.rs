@@ -36,6 +36,7 @@ pub enum Code {
     ProviderDisabled,
     ProviderTooOld,
     InstallFailed,
+    RemoteMissing,
     RuntimeStartFailed,
     Unsupported,
     PriceUnknown,
@@ -73,7 +74,8 @@ impl Code {
             | RuntimeNotFound | ShareFailed | GitFailed | ApprovalNotFound | TurnNotFound => 1,
             Usage | InputTooLarge | StdinLate | AgentUnknown | SecretFound => 2,
             ConfigInvalid | ConfigUntrusted => 3,
-            ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed => 4,
+            ProviderUnknown | ProviderMissing | ProviderDisabled | ProviderTooOld | InstallFailed
+            | RemoteMissing => 4,
             RuntimeStartFailed => 5,
             Unsupported | PriceUnknown => 6,
             Aborted => 7,

@@ -60,7 +60,7 @@ fn a_detached_turn_waits_for_answers_from_any_terminal(world: &mut World) {
     world
         .run(&["sessions", "wait", &id, "--timeout", "0.2"])
         .exits(12)
-        .mentions(&["approvals allow", "It goes on"]);
+        .mentions(&["approvals allow", "the turn goes on"]);
     world.run(&["approvals", "answer", text(&guarded["id"]), "yes"]).exits(2);
     world.run_in(&world.home, &["approvals", "deny", text(&guarded["id"]), "--reason", "Keep them"]).exits(0);
     world.run(&["approvals", "allow", text(&guarded["id"])]).exits(1).mentions(&["already denied"]);
@@ -193,4 +193,46 @@ fn a_turn_of_a_private_host_is_reached_too(world: &mut World) {
     world.run(&["sessions", "abort", &id]).exits(0);
     world.ends(waiting.finish(), 7, "aborted", Some("ABORTED"));
     eventually("all has ended", || !is_alive(tool) && !is_alive(host));
+}
+
+#[test]
+fn one_turns_lack_of_redaction_shows_no_secret_to_those_who_join_it() {
+    let world = World::new(Agent::V2).without_catalog();
+    let key = &world.api_key;
+    let answer = Step::default().type_out(&format!("The key is {key}."), 5, Duration::from_millis(20));
+    let prompt = world.model.script([shell(&format!("git stash clear # {key}")), answer]);
+    let mut start = world.command(&["run", "--detach", &prompt]);
+    Running::start(start.env("AGENTPROXY_LOG_REDACT", "false")).finish().exits(0);
+    let asked = request(&world);
+    let gave_up = world.run(&["sessions", "wait", "last", "--json", "--timeout", "1s"]).exits(12).json();
+    assert_eq!((&gave_up["status"], &gave_up["sessionId"]), (&json!("running"), &asked["sessionId"]));
+    let watch = world.start(&["sessions", "watch", "last", "--stream"]);
+    world.run(&["approvals", "allow", text(&asked["id"])]).exits(0);
+    let watched = watch.finish().exits(0);
+    assert!(![asked.to_string(), watched.streamed_text(), watched.stdout].concat().contains(key));
+    assert_eq!(world.run(&["sessions", "wait", "last"]).exits(0).stdout, "The key is [REDACTED].\n");
+    let mut wait = world.command(&["sessions", "wait", "last"]);
+    assert!(Running::start(wait.env("AGENTPROXY_LOG_REDACT", "false")).finish().stdout.contains(key));
+}
+
+#[test]
+fn connect_ends_with_its_reader_while_a_turn_waits() {
+    use std::{
+        io::{BufRead, BufReader, Write},
+        process::Stdio,
+    };
+    let world = World::new(Agent::V2).without_catalog();
+    let id = detach(&world, [shell("git stash clear")], &[]);
+    request(&world);
+    for flags in [&["connect"][..], &["connect", "--until-eof"]] {
+        let mut relay = world.command(flags).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
+        let call =
+            json!({ "jsonrpc": "2.0", "id": 1, "method": "turn.subscribe", "params": { "sessionId": id } });
+        writeln!(relay.stdin.as_ref().unwrap(), "{call}").unwrap();
+        let mut lines = BufReader::new(relay.stdout.take().unwrap()).lines();
+        assert!(lines.any(|line| line.unwrap().contains("approval.requested")));
+        let _still_read = (flags.len() == 2).then_some(lines);
+        relay.stdin = None;
+        assert!(relay.wait().unwrap().success());
+    }
 }

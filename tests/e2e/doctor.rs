@@ -56,6 +56,7 @@ fn a_check_that_did_not_run_is_skipped(world: &mut World) {
 }
 
 fn the_model_and_mcp_servers_are_checked(world: &mut World) {
+    world.vars.remove("OPENCODE_MODELS_PATH");
     world.configure_agent(json!({ "model": "scripted/retired", "mcp": { "broken": { "type": "local", "command": ["false"] } } }));
     let run = doctor(world, &["--managed-smoke"]).exits(11).mentions(&[
         "scripted/retired",

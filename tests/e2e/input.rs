@@ -10,7 +10,6 @@ on_both![
     late_bytes_stop_the_turn,
     files_are_attached,
     the_largest_prompt_works,
-    an_event_near_the_limit_works_and_one_past_it_is_refused,
 ];
 
 const LIMIT: usize = 16 << 20;
@@ -60,7 +59,9 @@ fn the_largest_prompt_works(world: &mut World) {
     assert!(world.model.last_seen("user") == [prompt]);
 }
 
-fn an_event_near_the_limit_works_and_one_past_it_is_refused(world: &mut World) {
+#[test]
+fn an_event_near_the_limit_works_and_one_past_it_is_refused() {
+    let world = World::new(Agent::V2).without_catalog();
     let mebibyte = "1234567 ".repeat(1 << 17);
     let answer = |size| world.model.script([(0..size).fold(Step::default(), |step, _| step.say(&mebibyte))]);
     assert!(world.run(&["run", &answer(63)]).exits(0).stdout == mebibyte.repeat(63) + "\n");

@@ -63,7 +63,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
             return if is_filtered {
                 format!("No sessions match{place}.")
             } else {
-                format!("No sessions{place}. Start one with `agentproxy run`.")
+                format!("No sessions{place}. Start one with `{} run`.", context.ui.program)
             };
         }
         let mut header = vec!["ID", "STATUS", "UPDATED", "COST", "MODEL", "TITLE"];

@@ -3,7 +3,10 @@
 use std::time::{Duration, Instant};
 
 use futures_util::{FutureExt, future::OptionFuture};
-use tokio::{sync::mpsc, time::sleep};
+use tokio::{
+    sync::mpsc,
+    time::{sleep, sleep_until},
+};
 
 use crate::{
     cli::{
@@ -41,8 +44,8 @@ pub struct Follower {
     pub view: Options,
     /// Stdin, if it was left out for its silence.
     pub left_out: Option<input::Stdin>,
-    /// How long to follow a turn that is not its own.
-    pub patience: Option<Duration>,
+    /// When to leave a turn that is not its own.
+    pub deadline: Option<tokio::time::Instant>,
 }
 
 pub enum Followed {
@@ -52,14 +55,14 @@ pub enum Followed {
 
 impl Follower {
     pub async fn run(self, context: &Context<'_>) -> Result<Followed> {
-        let Self { mut feed, role, mut known, mut signals, view, left_out, patience } = self;
+        let Self { mut feed, role, mut known, mut signals, view, left_out, deadline } = self;
         let (began, output_failed) = (Instant::now(), Stop::default());
         let (reply_to, mut replies) = mpsc::unbounded_channel();
         let view = View::start(context.ui.clone(), view, reply_to, output_failed.clone());
         let notice =
             |message: &str| view.show(Event::Notice { message: context.ui.cleaner().line(message, 500) });
         let mut late_bytes = OptionFuture::from(left_out.map(input::Stdin::late_bytes)).boxed_local().fuse();
-        let mut time_is_up = OptionFuture::from(patience.map(sleep)).boxed_local().fuse();
+        let mut time_is_up = OptionFuture::from(deadline.map(sleep_until)).boxed_local().fuse();
         let (mut is_stopping, mut was_signalled) = (false, false);
         let ended = loop {
             let reason = tokio::select! {
@@ -85,10 +88,7 @@ impl Follower {
                     feed.send(ReplyTo { id, reply }.into())?;
                     continue;
                 }
-                Some(()) = &mut time_is_up => {
-                    let message = format!("The turn has not ended after {}.", humantime::format_duration(patience.unwrap_or_default()));
-                    break Err(Error::new(Code::Timeout, message, "It goes on. Wait again, or use `agentproxy sessions abort`."));
-                }
+                Some(()) = &mut time_is_up => break Err(left(Code::Timeout, "The time is up, and the turn goes on.", &known)),
                 reason = signals.next(), if !is_stopping => {
                     was_signalled = true;
                     reason
@@ -97,22 +97,20 @@ impl Follower {
                 _ = output_failed.requested(), if !is_stopping => StopReason::ClientGone,
             };
             if matches!(role, Role::Watcher | Role::Waiter) {
-                let next =
-                    "Follow it again with `agentproxy sessions watch`, or stop it with `sessions abort`.";
-                break Err(Error::new(Error::from(reason).code, "Left the turn, which goes on.", next));
+                break Err(left(Error::from(reason).code, "Left the turn, which goes on.", &known));
             }
             is_stopping = true;
             view.stopping();
             feed.send(Cancel { turn_id: Some(known.turn_id.clone()), session_id: None, reason }.into())?;
         };
+        let has_left =
+            |code| matches!(code, Code::Timeout | Code::Sigint | Code::Sigterm) && context.ui.is_json();
+        let goes_on = |code| known.session_id.is_some() && (code == Code::LinkLost || has_left(code));
         let result = match ended {
-            Err(error)
-                if error.code == Code::RuntimeLost
-                    || (error.code == Code::LinkLost && known.session_id.is_some()) =>
-            {
+            Err(error) if error.code == Code::RuntimeLost || goes_on(error.code) => {
                 let lost = known.clone().ended(Some(error.clean(&context.ui.cleaner())), began.elapsed());
                 Ok(Some(TurnResult {
-                    status: if error.code == Code::LinkLost { Status::Running } else { lost.status },
+                    status: if goes_on(error.code) { Status::Running } else { lost.status },
                     ..lost
                 }))
             }
@@ -132,10 +130,23 @@ impl Follower {
         }
         // A reader that left after the turn's end, as `head` does, changes nothing about the turn.
         match output_failed.reason().filter(|error| error.code != Code::ClientGone).or(error) {
+            // Ctrl-C is the way to stop watching.
+            Some(error) if role == Role::Watcher && error.code == Code::Sigint && !context.ui.is_json() => {
+                context.progress(&format!("{} {}", error.message, context.ui.advice(&error.next)));
+                Ok(Followed::Exit(error.code.exit()))
+            }
             Some(error) => Err(error),
             None => Ok(exit.map_or(Followed::Started(known.into()), Followed::Exit)),
         }
     }
+}
+
+fn left(code: Code, message: &str, turn: &TurnResult) -> Error {
+    let id = turn.session_id.as_deref().unwrap_or("ID");
+    let next = format!(
+        "Follow it with `agentproxy sessions watch {id}`, or stop it with `agentproxy sessions abort {id}`."
+    );
+    Error::new(code, message, next)
 }
 
 impl Role {

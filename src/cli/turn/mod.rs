@@ -131,7 +131,7 @@ async fn start(
             terminal: terminal.filter(|_| audience == Audience::Present),
         },
         left_out,
-        patience: None,
+        deadline: None,
     })
 }
 
@@ -177,7 +177,13 @@ async fn join(
     patience: Option<Duration>,
 ) -> Result<u8> {
     let (config, mut signals) = (context.local_config()?, Signals::catch()?);
-    let (client, remote) = signals.unless(context.link(&config, Host::Usual)).await?;
+    let deadline = patience.map(|patience| tokio::time::Instant::now() + patience);
+    let (client, remote) = tokio::select! {
+        linked = signals.unless(context.link(&config, Host::Usual)) => linked?,
+        Some(()) = OptionFuture::from(deadline.map(tokio::time::sleep_until)) => {
+            return Err(Error::new(Code::Timeout, "The host did not answer in that time.", "Wait again."));
+        }
+    };
     // A cursor that no host knows gives the state now, without the replay.
     let subscribe = Subscribe {
         turn_id: None,
@@ -194,7 +200,7 @@ async fn join(
             terminal: prompt::terminal().filter(|_| role == Role::Watcher),
         },
         left_out: None,
-        patience,
+        deadline,
     };
     Ok(if let Followed::Exit(code) = follower.run(context).await? { code } else { 0 })
 }

@@ -187,7 +187,8 @@ impl Screen for Live {
                 self.reasoning.push_str(if self.verbose { text } else { "" });
             }
             Event::Text { text } => {
-                (self.activity, self.has_shown_text) = ("Writing".into(), true);
+                self.activity = "Writing".into();
+                self.has_shown_text |= !text.is_empty();
                 self.end_reasoning();
                 let lines = if self.streams_answer { self.text.push(text) } else { String::new() };
                 self.add(Block::Text, lines);

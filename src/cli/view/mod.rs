@@ -69,6 +69,12 @@ impl View {
             loop {
                 let written = match pending.recv_timeout(next_frame.saturating_duration_since(Instant::now()))
                 {
+                    Ok(Update::Event(Event::Notice { message }))
+                        if prompter.as_ref().is_some_and(Prompter::is_showing) =>
+                    {
+                        prompter.iter().for_each(|prompter| prompter.interject(&message));
+                        Ok(())
+                    }
                     Ok(Update::Event(event)) => {
                         prompter.iter_mut().for_each(|prompter| prompter.event(&event));
                         wants_output |= event.wants_output();
@@ -99,7 +105,7 @@ impl View {
                     next_frame = Instant::now() + FRAME;
                 }
             }
-            drop(screen);
+            drop((prompter, screen));
             let _ = finished.send(());
         });
         Self { updates, done }

@@ -69,6 +69,12 @@ impl Prompter {
         }
     }
 
+    /// What the screen would only show once the prompt has been answered.
+    pub fn interject(&self, notice: &str) {
+        self.ui.note(paint(DIM, format!("\n· {notice}")));
+        self.invite();
+    }
+
     fn close(&mut self, id: &str, by: Option<Decider>) {
         if self.queue.front().is_some_and(|first| first.id == *id) && self.shown.take().is_some() {
             let why = match by {
@@ -170,6 +176,14 @@ impl Prompter {
     }
 }
 
+impl Drop for Prompter {
+    fn drop(&mut self) {
+        if self.is_showing() {
+            self.ui.note("");
+        }
+    }
+}
+
 /// Each line behind a margin, so that none can pass for one of ours.
 fn quoted(text: &str, style: impl Fn(&str) -> Style) -> String {
     let width =
@@ -202,7 +216,12 @@ pub fn describe(approval: &Approval) -> String {
         .expires_at
         .map(|at| jiff::Timestamp::now().duration_until(at).as_secs_f64().round().max(0.0));
     let left = left.map(|left| {
-        format!(" · {} to answer", humantime::format_duration(std::time::Duration::from_secs_f64(left)))
+        let rounded = match left / 60.0 {
+            ..2.0 => format!("{left}s"),
+            minutes @ ..120.0 => format!("{}m", minutes.round()),
+            minutes => format!("{}h", (minutes / 60.0).round()),
+        };
+        format!(" · {rounded} to answer")
     });
     let heading = |what: &str| {
         format!(

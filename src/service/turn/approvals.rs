@@ -126,13 +126,14 @@ impl<'a> Approvals<'a> {
 
     fn ask(&mut self, request: Request, finding: Option<Finding>, report: &mut Report) {
         let patience = self.turn.asking.patience;
+        // Masked whatever the config says, since any terminal can list it.
         let approval = Approval {
             id: new_id("apr"),
             session_id: self.turn.session_id.into(),
-            summary: report.summary(&summary(&request)),
+            summary: report.masked_summary(&summary(&request)),
             subagent: request.subagent,
             expires_at: patience.and_then(|patience| Timestamp::now().checked_add(patience).ok()),
-            subject: subject(&request, finding.as_ref(), &report.shown),
+            subject: subject(&request, finding.as_ref(), &report.stored),
         };
         let deadline = patience.map(|patience| Instant::now() + patience);
         self.waiting.push(Waiting { id: approval.id.clone(), request, finding, deadline });
@@ -170,7 +171,7 @@ impl<'a> Approvals<'a> {
         let (is_allowed, reason) = match (&request.kind, reply) {
             (RequestKind::Questions(questions), Some(Reply::Answer { answers })) => {
                 return self
-                    .respond(&request, Response::Answers(as_asked(questions, answers, &report.shown)));
+                    .respond(&request, Response::Answers(as_asked(questions, answers, &report.stored)));
             }
             (RequestKind::Questions(_), Some(Reply::Deny { reason })) => {
                 let message =

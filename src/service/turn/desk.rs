@@ -88,13 +88,13 @@ fn require_fit(subject: &Subject, reply: &Reply) -> Result<()> {
             return Ok(());
         }
         (Subject::Question { questions }, Reply::Answer { .. }) => {
-            (format!("The request has {} question(s).", questions.len()), "Give one answer for each.")
+            (format!("Questions in the request: {}.", questions.len()), "Give one answer for each.")
         }
         (Subject::Question { .. }, Reply::Allow { .. }) => {
             ("The request is a question.".into(), "Answer or deny it.")
         }
         (Subject::Permission { .. }, Reply::Answer { .. }) => {
-            ("The request is no question.".into(), "Allow or deny it.")
+            ("The request asks for permission.".into(), "Allow or deny it.")
         }
     };
     Err(Error::new(Code::Usage, problem, next))

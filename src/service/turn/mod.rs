@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use tokio::time::sleep;
+use tokio::{sync::watch, time::sleep};
 
 use self::{budget::Budget, report::Report, rounds::Rounds};
 pub use self::{
@@ -28,9 +28,13 @@ use crate::{
     provider::{Open, Signal},
     runtime::{Lease, Target},
     service::{Services, git::snapshot::Snapshot, sessions},
+    text::Cleaner,
 };
 
 pub const TITLE_CHARS: usize = 80;
+
+/// The masking that a turn with `logging.redact` off leaves out. Those who join it may still want it.
+pub type Unapplied = watch::Sender<Option<Cleaner>>;
 
 pub struct TurnRequest {
     pub turn_id: String,
@@ -49,6 +53,7 @@ pub struct TurnRequest {
     pub policy: Policy,
     pub schema: Option<Schema>,
     pub changes: Option<Changes>,
+    pub unapplied: Unapplied,
 }
 
 /// What the parts of a running turn share.

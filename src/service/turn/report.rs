@@ -5,7 +5,7 @@ use std::{
     time::Instant,
 };
 
-use super::TurnRequest;
+use super::{TurnRequest, Unapplied};
 use crate::{
     model::{
         Change, Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result,
@@ -57,6 +57,7 @@ pub struct Report<'a> {
     /// For the index, which is redacted whatever the config says.
     pub stored: Cleaner,
     pub shown: Cleaner,
+    unapplied: Unapplied,
     text: CleanStream,
     reasoning: CleanStream,
     /// The text since the last block ended.
@@ -77,6 +78,7 @@ impl<'a> Report<'a> {
         let target = &request.target;
         let stored = target.cleaner();
         let shown = stored.for_output(target.redact);
+        request.unapplied.send_replace((!target.redact).then(|| stored.clone()));
         Self {
             index,
             emit,
@@ -86,6 +88,7 @@ impl<'a> Report<'a> {
             reasoning: shown.stream(),
             stored,
             shown,
+            unapplied: request.unapplied.clone(),
             block: Clean::default(),
             running_tools: HashMap::new(),
             round: Round::default(),
@@ -103,6 +106,7 @@ impl<'a> Report<'a> {
         self.secrets.extend(secrets.cloned());
         self.stored = Cleaner::new(&self.secrets);
         self.shown = self.stored.for_output(self.redact);
+        self.unapplied.send_replace((!self.redact).then(|| self.stored.clone()));
         (self.text, self.reasoning) = (self.shown.stream(), self.shown.stream());
     }
 
@@ -277,7 +281,7 @@ impl<'a> Report<'a> {
             });
             let denial = Denial {
                 tool,
-                summary: self.summary(&permission.detail),
+                summary: marked(&self.shown, &permission.detail, LINE_CHARS),
                 reason: self.line(&reason),
                 by,
                 rule,
@@ -352,8 +356,8 @@ impl<'a> Report<'a> {
         self.stored.line(text, NAME_CHARS)
     }
 
-    pub fn summary(&self, request: &str) -> Clean {
-        marked(&self.shown, request, LINE_CHARS)
+    pub fn masked_summary(&self, request: &str) -> Clean {
+        marked(&self.stored, request, LINE_CHARS)
     }
 
     fn line(&self, text: &str) -> Clean {

@@ -12,7 +12,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::model::{Event, Failure, Snapshot, Stop, TurnResult, new_id};
+use crate::{
+    model::{Event, Failure, Snapshot, Stop, TurnResult, new_id},
+    service::turn::Unapplied,
+};
 
 /// What is kept for a client that may come back.
 const REPLAY_BYTES: usize = 1 << 20;
@@ -35,6 +38,7 @@ pub struct Journal {
     pub request_digest: String,
     pub epoch: String,
     pub stop: Stop,
+    pub unapplied: Unapplied,
     state: watch::Sender<State>,
 }
 
@@ -91,6 +95,7 @@ impl Journal {
             request_digest,
             epoch: new_id("ep"),
             stop: Stop::default(),
+            unapplied: Unapplied::default(),
             state: watch::Sender::new(state),
         }
     }

@@ -105,7 +105,8 @@ pub fn start(services: &Arc<Services>, caller: Arc<Caller>, order: Order) -> Res
             Place::Here(journal) => Some(journal.request_digest.clone()),
             _ => services.pool.index.turn(&order.turn_id)?.map(|record| record.request_digest),
         };
-        let message = format!("The turn id {} was used for another prompt.", order.turn_id);
+        let message =
+            format!("The turn id {} was used for another prompt, or with other options.", order.turn_id);
         return if earlier == Some(digest) {
             Ok(place)
         } else {

@@ -1,6 +1,11 @@
 //! Tells `notify.command` when a turn waits for a person, and when it ends.
 
-use std::{path::PathBuf, process::Stdio, time::Duration};
+use std::{
+    io::{Read, Seek},
+    path::PathBuf,
+    process::Stdio,
+    time::Duration,
+};
 
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
@@ -72,10 +77,11 @@ impl Notifier {
     async fn tell(&self, event: &Value) -> Result<(), String> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &self.command]).env_clear().envs(&self.env.vars).current_dir(&self.env.home);
+        let mut said = tempfile::tempfile().map_err(|error| format!("did not start: {error}"))?;
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
-            .stderr(Stdio::null())
+            .stderr(said.try_clone().map_or(Stdio::null(), Stdio::from))
             .process_group(0)
             .kill_on_drop(true);
         let mut child = command.spawn().map_err(|error| format!("did not start: {error}"))?;
@@ -88,7 +94,11 @@ impl Notifier {
         });
         match finished.await {
             Ok(Ok(status)) if status.success() => Ok(()),
-            Ok(Ok(status)) => Err(format!("failed ({status})")),
+            Ok(Ok(status)) => {
+                let mut text = Vec::new();
+                let _ = said.rewind().and_then(|()| said.take(4096).read_to_end(&mut text));
+                Err(format!("failed ({status}) {}", String::from_utf8_lossy(&text)).trim().into())
+            }
             Ok(Err(error)) => Err(format!("was lost: {error}")),
             Err(_) => {
                 let _ = group.map(|group| kill_process_group(group, Signal::KILL));

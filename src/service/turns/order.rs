@@ -71,13 +71,15 @@ pub struct Order {
 }
 
 impl Order {
+    /// Of all that makes it this turn, and nothing that can differ when it is sent again.
     pub fn digest(&self) -> String {
+        let Self { session_id, workspace, provider, model, agent, schema, patch, worktree, .. } = self;
         let mut digest = Digest::default();
-        digest
-            .add(&self.turn_id)
-            .add(&self.prompt)
-            .add(self.session_id.as_deref().unwrap_or_default())
-            .finish()
+        for file in &self.files {
+            digest.add(&file.base64);
+        }
+        digest.add(format!("{:?}", (session_id, workspace, provider, model, agent, schema, patch, worktree)));
+        digest.add(&self.turn_id).add(&self.prompt).finish()
     }
 
     pub fn timeout(&self) -> Option<Duration> {

@@ -94,6 +94,7 @@ pub async fn resolve(
         policy: config.policy.clone(),
         schema,
         changes,
+        unapplied: journal.unapplied.clone(),
     };
     Ok((request, notifier))
 }
@@ -138,10 +139,12 @@ fn asking(order: &Order, config: &Config) -> Asking {
         (on_ask, _) => on_ask,
     };
     let is_waited_for = on_ask == OnAsk::Wait;
+    // The person at a prompt can close the laptop, and the turn is meant to outlive that.
+    let is_patient = is_waited_for || !order.stop_on_disconnect;
     Asking {
         approves: on_ask == OnAsk::Allow,
         attended: is_waited_for || (order.audience == Audience::Present && on_ask != OnAsk::Deny),
-        patience: limit(if is_waited_for { config.approvals.wait_timeout } else { config.approvals.timeout }),
+        patience: limit(if is_patient { config.approvals.wait_timeout } else { config.approvals.timeout }),
     }
 }
 
