@@ -136,7 +136,7 @@ fn list(context: &Context, approvals: &[Approval]) -> String {
             Subject::Question { questions } => {
                 questions.iter().map(|it| format!("\n{}", prompt::question(it))).collect()
             }
-            Subject::Permission { .. } => String::new(),
+            _ => String::new(),
         };
         format!(
             "{heading}\n{}{questions}\n  {}",

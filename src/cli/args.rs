@@ -8,7 +8,7 @@ use super::{
     approvals::ApprovalsCommand, policy::PolicyCommand, remote::RemoteCommand, sessions::args::Sessions,
     turn::args::TurnArgs,
 };
-use crate::{host, runtime::supervisor};
+use crate::{host, provider::hook, runtime::supervisor};
 
 /// Run coding agents unattended: true exit codes, no hangs, no leaked secrets
 #[derive(Parser)]
@@ -32,7 +32,7 @@ pub struct Cli {
 #[derive(Args, Clone)]
 #[command(next_help_heading = "Global options")]
 pub struct Global {
-    /// The agent to use [default: opencode]
+    /// The agent: opencode, claude, codex, gemini, pi or one in `acpAgents` [default: opencode]
     #[arg(long, global = true, value_name = "ID")]
     pub provider: Option<String>,
     /// The folder to work in [default: the current one]
@@ -150,6 +150,8 @@ pub enum Internal {
     },
     #[command(name = supervisor::COMMAND)]
     Supervise { umask: u32, program: OsString, args: Vec<OsString> },
+    #[command(name = hook::COMMAND)]
+    Hook { socket: PathBuf },
 }
 
 #[derive(Args, Default)]

@@ -125,7 +125,9 @@ fn set(context: &Context, name: &str, text: &str, project: bool) -> Result<()> {
     }
     let mut value = key.parse(text, "config set").map_err(|error| Error { code: Code::Usage, ..error })?;
     if name == "defaultProvider" {
-        provider::find(text).map_err(|error| Error { code: Code::Usage, ..error })?;
+        // A config that cannot be read is not checked against, so that it can be mended.
+        let known = context.index_config().map_or(Ok(()), |config| provider::find(&config, text).map(drop));
+        known.map_err(|error| Error { code: Code::Usage, ..error })?;
     }
     // In the file, a relative path would start somewhere else than where it was typed.
     if key.is_path(text) && !text.starts_with('~') && (name, text) != ("workspacePath", ".") {

@@ -157,12 +157,20 @@ impl<'a> Context<'a> {
 
     /// Has a host do `task` with the config's agent.
     pub async fn perform<T: DeserializeOwned>(&self, config: &Config, task: Task) -> Result<T> {
-        let launch = LaunchArgs::default();
-        let target = self.target(&self.setup(config, &launch, &[])?, &launch).await?;
+        let target = self.target_for(config, &task).await?;
         let mut host = self.host(config, Host::Usual).await?;
         let done = host.call(AgentTask { target, task }).await;
         host.close().await;
         done
+    }
+
+    pub async fn target_for(&self, config: &Config, task: &Task) -> Result<Target> {
+        let target = match task {
+            Task::History(_) => self.history_target(config).await?,
+            _ => self.caller.setup(config, Variables::new(), &[])?.target(&self.env).await?,
+        };
+        self.ui.mask(target.secrets.clone());
+        Ok(target)
     }
 
     pub async fn target(&self, setup: &Setup<'_>, launch: &LaunchArgs) -> Result<Target> {

@@ -20,6 +20,7 @@ use crate::{
         Task,
         doctor::{self, CHECKS, Check, Verdict},
         inspect::Inspection,
+        providers,
         target::Setup,
     },
     store::Hosts,
@@ -74,11 +75,13 @@ async fn with_config(
     let agent = async {
         let Some(setup) = setup else { return Vec::new() };
         context.ui.mask(setup.secrets());
-        let (binary, inspection) =
-            tokio::join!(binary(context, setup), inspect(context, config, setup, args.managed_smoke));
+        let others = async { providers::list(context, config, index.clone()?).await };
+        let (binary, inspection, others) =
+            tokio::join!(binary(context, setup), inspect(context, config, setup, args.managed_smoke), others);
         let is_blocked = binary.verdict == Verdict::Failed || index.is_err();
         let mut checks = if is_blocked { Vec::new() } else { doctor::runtime(setup, inspection) };
         checks.push(binary);
+        checks.extend(others.iter().map(|others| doctor::others(others, setup.provider.id())));
         checks
     };
     let verified = async {
@@ -102,6 +105,7 @@ async fn binary(context: &Context<'_>, setup: &Setup<'_>) -> Check {
         let version = install::version(provider, &binary, &setup.agent_env()).await?;
         provider.require_supported(&version)?;
         provider.require_readable_data(&version, &setup.agent_env())?;
+        setup.require_guardable()?;
         Result::<_>::Ok(format!("{} {version} at {}", provider.name(), context.short_path(&binary)))
     };
     Check::of("binary", found.await)

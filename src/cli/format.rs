@@ -50,7 +50,9 @@ pub fn status(status: Status) -> String {
 }
 
 pub fn usage(usage: &Usage) -> String {
-    format!("tokens {} · {}", usage.tokens(), dollars(usage.cost_usd))
+    // Not every agent knows a price, and none is not the same as free.
+    let cost = if usage.cost_usd > 0.0 { format!(" · {}", dollars(usage.cost_usd)) } else { String::new() };
+    format!("tokens {}{cost}", usage.tokens())
 }
 
 pub fn duration(milliseconds: u64) -> String {

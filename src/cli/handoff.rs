@@ -49,7 +49,7 @@ pub async fn chat(context: &Context<'_>, session: Option<String>, launch: &Launc
     let session = entered.as_ref().map(|entered| &entered.session);
     let setup =
         context.setup(&config, launch, session.and_then(|session| session.model.as_deref()).as_slice())?;
-    setup.require(Capability::Chat, "a terminal interface")?;
+    setup.provider.require(Capability::Chat)?;
     let target = context.target(&setup, launch).await?;
     if let Some(entered) = &entered {
         require_directory(&entered.session, &config.workspace_path)?;
@@ -58,15 +58,19 @@ pub async fn chat(context: &Context<'_>, session: Option<String>, launch: &Launc
             let next = format!("Wait for it, or run `agentproxy sessions abort {}`.", entered.session.id);
             return Err(Error::new(Code::SessionBusy, "A turn is running in that session.", next));
         }
-        // OpenCode 2 would create a session that it does not have.
+        // An agent may create a session that it does not have.
         entered.act::<()>(Action::Check).await?;
     }
     let (provider, binary) = (setup.provider, setup.binary(&context.env).await?);
     let version = install::version(provider, &binary, &target.env).await?;
     provider.require_supported(&version)?;
     if let Some(url) = target.server() {
-        let server =
-            provider.connect(Endpoint { url, env: &target.env }, Some(&version)).await?.version().clone();
+        let server = provider
+            .server()?
+            .connect(Endpoint { url, env: &target.env }, Some(&version))
+            .await?
+            .version()
+            .clone();
         if server.major != version.major {
             let message = format!(
                 "The server runs {} {server}, which the local version {version} cannot open.",

@@ -35,13 +35,15 @@ use crate::{
     config::Environment,
     host::server,
     model::{Code, Error, Result},
+    provider::hook,
     runtime::supervisor,
 };
 
 pub fn main() -> ExitCode {
     let ui = Ui::new(Format::from_arguments(std::env::args_os()));
-    let is_internal =
-        std::env::args_os().nth(1).is_some_and(|name| name == server::COMMAND || name == supervisor::COMMAND);
+    let is_internal = std::env::args_os().nth(1).is_some_and(|name| {
+        [server::COMMAND, supervisor::COMMAND, hook::COMMAND].iter().any(|it| name == *it)
+    });
     let outcome = match is_internal {
         true => internal(Internal::parse()),
         false => Cli::try_parse()
@@ -84,6 +86,7 @@ fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {
 fn internal(command: Internal) -> Result<u8> {
     match command {
         Internal::Supervise { umask, program, args } => Ok(supervisor::run(umask, program, args)?),
+        Internal::Hook { socket } => Ok(hook::run(&socket)),
         Internal::Host { index, id, log_level, private } => {
             logging::start(&log_level, &[]);
             // A task that died alone would leave its client waiting. A dead host is noticed and cleaned up after.

@@ -30,8 +30,8 @@ pub async fn list(context: &Context<'_>) -> Result<()> {
 }
 
 pub async fn inspect(context: &Context<'_>, id: String) -> Result<()> {
-    let provider = provider::find(&id)?;
     let config = context.with(Some(id), None).config()?;
+    let provider = provider::find(&config, &config.default_provider)?;
     let Inspection { runtime, version, capabilities, models, agents, default_model, .. } =
         context.perform(&config, Task::Inspect { start: true }).await?;
     let default = default_model.as_ref().ok().map(|default| &default.id);
@@ -66,7 +66,7 @@ pub async fn inspect(context: &Context<'_>, id: String) -> Result<()> {
 }
 
 pub async fn install(context: &Context<'_>, id: &str, major: Option<u32>) -> Result<()> {
-    let provider = provider::find(id)?;
+    let provider = provider::find(&context.index_config()?, id)?;
     let (package, binary) = Signals::catch()?
         .unless(install::tested(provider, major, &context.env, |text| context.progress(text)))
         .await?;

@@ -11,6 +11,7 @@ use super::{
 use crate::{
     host::types::{AgentTask, StopRuntime},
     model::{Code, Error, Result, RuntimeMode, RuntimeRecord},
+    provider::Capability,
     service::Task,
 };
 
@@ -37,7 +38,9 @@ pub fn list(context: &Context) -> Result<()> {
 
 pub async fn start(context: &Context<'_>, launch: &LaunchArgs) -> Result<()> {
     let config = context.config()?;
-    let target = context.target(&context.setup(&config, launch, &[])?, launch).await?;
+    let setup = context.setup(&config, launch, &[])?;
+    setup.provider.require(Capability::Warm)?;
+    let target = context.target(&setup, launch).await?;
     let runtime: RuntimeRecord =
         context.host(&config, Host::Shared).await?.call(AgentTask { target, task: Task::Pin }).await?;
     context.ui.report(json!({ "runtime": runtime }), || {

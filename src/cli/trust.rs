@@ -6,6 +6,7 @@ use super::{context::Context, format};
 use crate::{
     config::{self, Variables, trust::TrustStore},
     model::Result,
+    provider,
     service::target::Setup,
 };
 
@@ -26,7 +27,19 @@ pub fn run(context: &Context, revoke: bool) -> Result<()> {
         risks.extend_from_slice(found);
         Ok(())
     })?;
-    risks.extend_from_slice(Setup::read(&resolved.config, &context.env, Variables::new(), &[])?.risks());
+    let config = resolved.config;
+    risks.extend_from_slice(Setup::read(&config, &context.env, Variables::new(), &[])?.risks());
+    // So that a script keeps working when only --provider changes. Each is listed, so none is trusted unseen.
+    for other in provider::all(&config)
+        .filter(|it| context.global.provider.is_none() && it.id() != config.default_provider)
+    {
+        risks.extend(
+            other
+                .survey(&context.env, &config.workspace_path, &[])
+                .into_iter()
+                .flat_map(|survey| survey.risks),
+        );
+    }
     store.remember(&risks)?;
     context.ui.report(json!({ "trusted": risks }), || {
         let lines: String =

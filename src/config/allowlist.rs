@@ -6,7 +6,7 @@ use super::Variables;
 use crate::text::secrets;
 
 const COMMON: &str = include_str!("../../assets/common-variables.txt");
-
+pub const MODEL_KEYS: &str = include_str!("../../assets/model-variables.txt");
 const TERMINAL: &str = include_str!("../../assets/terminal-variables.txt");
 
 /// The words of a list in `assets/`, without its comments.

@@ -105,6 +105,15 @@ impl Environment {
             .collect()
     }
 
+    /// An agent runs in another folder than its caller.
+    pub fn make_absolute(&self, vars: &mut Variables, names: &[&str]) {
+        for (_, path) in
+            vars.iter_mut().filter(|(name, path)| names.contains(&name.as_str()) && !path.is_empty())
+        {
+            *path = self.absolute(&path, &self.cwd).display().to_string();
+        }
+    }
+
     /// Relative entries of `PATH` are passed over: they would name a repository's own files.
     pub fn find_program(&self, name: &str) -> Option<PathBuf> {
         let dirs =

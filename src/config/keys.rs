@@ -26,6 +26,8 @@ pub enum Kind {
     Patterns,
     /// Command patterns. Each layer adds to those below it.
     Rules,
+    /// Names, each with a program and its arguments.
+    Commands,
     OneOf(&'static [&'static str]),
 }
 
@@ -91,6 +93,22 @@ impl Key {
     }
 }
 
+macro_rules! enabled {
+    ($id:literal, $variable:literal) => {
+        key(concat!("providers.", $id, ".enabled"), Kind::Flag, "true", Untrusted::To(false))
+            .or_variable(concat!("AGENTPROXY_", $variable, "_ENABLED"))
+            .help("Whether this agent may be used")
+    };
+}
+
+macro_rules! binary {
+    ($id:literal, $variable:literal) => {
+        key(concat!("providers.", $id, ".binary"), Kind::Program, $id, STARTS)
+            .or_variable(concat!("AGENTPROXY_", $variable, "_BINARY"))
+            .help("A command on PATH, or a path")
+    };
+}
+
 pub const KEYS: &[Key] = &[
     key("defaultProvider", Kind::Text, "opencode", STARTS)
         .or_variable("AGENTPROXY_DEFAULT_PROVIDER")
@@ -99,12 +117,8 @@ pub const KEYS: &[Key] = &[
         .or_variable("AGENTPROXY_WORKSPACE")
         .help("The folder to work in"),
     key("storage.path", Kind::Path, "", REDIRECTS).or_variable("AGENTPROXY_STORAGE_PATH").help("The index"),
-    key("providers.opencode.enabled", Kind::Flag, "true", Untrusted::To(false))
-        .or_variable("AGENTPROXY_OPENCODE_ENABLED")
-        .help("Whether OpenCode may be used"),
-    key("providers.opencode.binary", Kind::Program, "opencode", STARTS)
-        .or_variable("AGENTPROXY_OPENCODE_BINARY")
-        .help("A command on PATH, or a path"),
+    enabled!("opencode", "OPENCODE"),
+    binary!("opencode", "OPENCODE"),
     key("providers.opencode.runtime.mode", Kind::OneOf(&["managed", "attached"]), "managed", REDIRECTS)
         .or_variable("AGENTPROXY_OPENCODE_RUNTIME_MODE")
         .help("Whether to start a server or use the one at baseUrl"),
@@ -122,6 +136,15 @@ pub const KEYS: &[Key] = &[
     key("providers.opencode.passthroughEnv.OPENCODE_TUI_CONFIG", Kind::Path, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_SERVER_PASSWORD", Kind::Secret, "", PASSES),
     key("providers.opencode.passthroughEnv.OPENCODE_SERVER_USERNAME", Kind::Text, "", PASSES),
+    enabled!("claude", "CLAUDE"),
+    binary!("claude", "CLAUDE"),
+    enabled!("codex", "CODEX"),
+    binary!("codex", "CODEX"),
+    enabled!("gemini", "GEMINI"),
+    binary!("gemini", "GEMINI"),
+    enabled!("pi", "PI"),
+    binary!("pi", "PI"),
+    key("acpAgents", Kind::Commands, "{}", STARTS).help("More agents, each with the command that speaks ACP"),
     key("runtime.keepAlive", Kind::Duration, "10m", Untrusted::Less)
         .or_variable("AGENTPROXY_KEEP_ALIVE")
         .help("How long an idle runtime stays; 0 keeps none"),
@@ -221,7 +244,8 @@ impl Key {
                 | Kind::Port
                 | Kind::Duration
                 | Kind::Patterns
-                | Kind::Rules,
+                | Kind::Rules
+                | Kind::Commands,
                 _,
             ) => serde_json::from_str(text).unwrap_or(text.into()),
             _ => text.into(),
@@ -251,6 +275,10 @@ impl Key {
                     items.iter().all(|item| item.as_str().is_some_and(|it| !it.trim().is_empty()))
                 }),
                 "a list of commands or patterns such as [\"npm publish\"]".into(),
+            ),
+            Kind::Commands => (
+                value.as_object().is_some_and(|agents| agents.iter().all(|(name, words)| is_declaration(name, words))),
+                "new lower-case names, each with a command on PATH or at an absolute path, such as {\"goose\": [\"goose\", \"acp\"]}".into(),
             ),
             Kind::Port => {
                 (value.as_u64().is_some_and(|port| port <= 65535), "a port, or 0 for a free one".into())
@@ -289,6 +317,17 @@ impl Key {
     fn wrong(&self, origin: &str, wanted: &str) -> Error {
         invalid(origin, format!("`{}` has a wrong value", self.name), format!("Give it {wanted}."))
     }
+}
+
+fn is_declaration(name: &str, command: &Value) -> bool {
+    let words: Vec<String> = serde_json::from_value(command.clone()).unwrap_or_default();
+    name.starts_with(|c: char| c.is_ascii_lowercase())
+        && name.chars().all(|c| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-')
+        && !is_section(&format!("providers.{name}"))
+        && words
+            .first()
+            .is_some_and(|program| program.starts_with('/') || !(program.is_empty() || program.contains('/')))
+        && words.iter().all(|word| !word.contains('\0'))
 }
 
 pub fn is_loopback(host: &str) -> bool {

@@ -13,7 +13,7 @@ use figment::{
 use serde_json::{Map, Value};
 
 use super::{
-    Config, Environment,
+    Config, Environment, ProviderConfig,
     files::{self, invalid},
     keys::{self, KEYS, Key, Kind, Untrusted},
     trust::Risk,
@@ -83,7 +83,15 @@ pub fn resolve(
         figment = merge(lower.iter().chain([&project]).chain(&upper));
     }
     let workspace = workspace(&figment)?;
-    let config: Config = figment.extract().map_err(|error| invalid("config", error, "Correct that key."))?;
+    let mut config: Config =
+        figment.extract().map_err(|error| invalid("config", error, "Correct that key."))?;
+    config.providers.extend(config.acp_agents.iter().filter_map(|(id, command)| {
+        let (binary, args) = command.split_first()?;
+        Some((
+            id.clone(),
+            ProviderConfig { enabled: true, binary: binary.clone(), args: args.into(), ..Default::default() },
+        ))
+    }));
     Ok(Resolved { config: Config { workspace_path: workspace, ..config }, figment })
 }
 
@@ -174,6 +182,7 @@ impl Layer {
                 Untrusted::Always => return None,
                 Untrusted::To(safe) if *value == safe => return None,
                 Untrusted::ToWord(safe) if *value == safe => return None,
+                _ if value.as_object().is_some_and(Map::is_empty) => return None,
                 _ if key.kind == Kind::Rules && value.as_array().is_some_and(Vec::is_empty) => return None,
                 Untrusted::Shorter
                     if limit(value).is_some_and(|new| limit(&before).is_none_or(|old| new <= old)) =>

@@ -25,6 +25,8 @@ pub struct Config {
     pub workspace_path: PathBuf,
     pub storage: Storage,
     pub providers: BTreeMap<String, ProviderConfig>,
+    /// Each is in `providers` too.
+    pub acp_agents: BTreeMap<String, Vec<String>>,
     pub runtime: RuntimeConfig,
     pub turn: TurnConfig,
     pub approvals: Approvals,
@@ -40,17 +42,20 @@ pub struct Storage {
     pub path: PathBuf,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderConfig {
     pub enabled: bool,
     pub binary: String,
+    #[serde(skip)]
+    pub args: Vec<String>,
+    #[serde(default)]
     pub runtime: ProviderRuntime,
     #[serde(default)]
     pub passthrough_env: Variables,
 }
 
-#[derive(Clone, Debug, Deserialize)]
+#[derive(Clone, Debug, Default, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct ProviderRuntime {
     pub mode: RuntimeMode,

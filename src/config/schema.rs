@@ -30,6 +30,10 @@ pub fn schema() -> Value {
             Kind::Patterns | Kind::Rules => {
                 json!({ "type": ["array", "null"], "items": { "type": "string" } })
             }
+            Kind::Commands => {
+                let command = json!({ "type": "array", "items": { "type": "string" }, "minItems": 1 });
+                json!({ "type": ["object", "null"], "additionalProperties": command })
+            }
             Kind::OneOf(choices) => {
                 json!({ "enum": choices.iter().map(Some).chain([None]).collect::<Vec<_>>() })
             }

@@ -87,6 +87,15 @@ pub fn add_with_named_files(digest: &mut Digest, value: &Value, bases: &[&Path],
         let words = text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)).chain([text]);
         let words =
             words.filter(|word| word.contains(['/', '.'])).map(|word| word.trim_start_matches("file://"));
+        // A hook names its script from a variable that holds the project's folder: `"$DIR"/run.sh`.
+        let words = words.map(|word| match word.split_once('/') {
+            Some((start, rest))
+                if start.starts_with('$') || (start.is_empty() && !Path::new(word).exists()) =>
+            {
+                rest
+            }
+            _ => word,
+        });
         let named = words
             .flat_map(|word| bases.iter().map(move |base| base.join(word)))
             .filter(|path| path.starts_with(root));

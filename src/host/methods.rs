@@ -15,7 +15,7 @@ use crate::{
     model::{Code, Error, Result, Session, Stop, Transcript},
     provider,
     service::{
-        self, Task, providers,
+        self, Chore, Task, providers,
         sessions::{self, Action},
         turns::{self, Place},
     },
@@ -112,10 +112,11 @@ impl Connection {
             let (time, id) = cursor.split_once(' ')?;
             Some((time.parse().ok()?, id.to_owned()))
         };
+        let find_provider = |id| Result::<_>::Ok(provider::find(&self.caller()?.index_config()?, id)?.id());
         let limit = page_size(list.limit);
         let mut sessions = self.services.pool.index.sessions(&Filter {
             workspace: workspace.as_ref().map(|config| config.workspace_path.as_path()),
-            provider: list.provider.as_deref().map(provider::find).transpose()?.map(|provider| provider.id()),
+            provider: list.provider.as_deref().map(find_provider).transpose()?,
             statuses: &list.status,
             following: list.cursor.map(|cursor| read_cursor(&cursor).ok_or_else(bad_cursor)).transpose()?,
             limit: Some(limit + 1),
@@ -132,7 +133,7 @@ impl Connection {
         let end = get.cursor.map(|cursor| cursor.parse().map_err(|_| bad_cursor())).transpose()?;
         let session = self.session(&get.session_id)?;
         let target = sessions::target_of(self.caller()?, &session).await?;
-        let task = Task::Session { id: session.id, action: Action::Transcript };
+        let task = Task::History(Chore::Session { id: session.id, action: Action::Transcript });
         let read = service::perform(&self.services.pool, &target, task, &Stop::default()).await;
         let read = read.map_err(|error| error.clean(&target.cleaner()))?;
         let Transcript { mut entries, .. } = serde_json::from_value(read).map_err(std::io::Error::other)?;

@@ -65,12 +65,18 @@ pub enum Subject {
         detail: Clean,
         directory: Option<Clean>,
         diff: Option<Clean>,
+        /// What allowing it grants besides.
+        caution: Option<Clean>,
         /// The guard's rule, and why it applies.
         rule: Option<Clean>,
         reason: Option<Clean>,
     },
     Question {
         questions: Vec<Question>,
+    },
+    /// Allow it to have it carried out. Deny it with a reason to have it changed.
+    Plan {
+        plan: Clean,
     },
 }
 

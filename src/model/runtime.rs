@@ -2,9 +2,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum RuntimeMode {
+    #[default]
     Managed,
     Attached,
 }
@@ -26,6 +27,7 @@ pub struct RuntimeRecord {
     pub provider_id: String,
     pub mode: RuntimeMode,
     pub version: String,
+    /// `stdio` for an agent that is reached on its pipes.
     pub url: String,
     pub pid: Option<u32>,
     pub host_id: String,

@@ -23,6 +23,12 @@ pub struct Attachment {
     pub base64: String,
 }
 
+impl Attachment {
+    pub fn data_url(&self) -> String {
+        format!("data:{};base64,{}", self.mime, self.base64)
+    }
+}
+
 /// `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {

@@ -28,7 +28,7 @@ pub enum Verdict {
 }
 
 /// The strictest rule that some part of a command matched.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Finding {
     pub verdict: Verdict,
     /// A built-in rule's id, or the key and pattern of one from the config.

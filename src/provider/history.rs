@@ -1,6 +1,6 @@
 //! The sessions that an agent keeps.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use async_trait::async_trait;
 use jiff::Timestamp;
@@ -22,11 +22,34 @@ pub struct NativeSession {
     pub id: String,
     pub workspace: PathBuf,
     pub title: String,
+    /// The title is only its first prompt.
+    pub is_untitled: bool,
     pub model: Option<String>,
     pub agent: Option<String>,
     pub usage: Usage,
     pub created_at: Timestamp,
     pub updated_at: Timestamp,
+}
+
+/// One of the files that an agent keeps its sessions in, as it was when it was last read.
+#[derive(Clone, PartialEq)]
+pub struct SessionFile {
+    /// Changes with its content.
+    pub stamp: String,
+    /// `None` if it holds no session to list.
+    pub id: Option<String>,
+}
+
+/// By path.
+pub type SessionFiles = HashMap<String, SessionFile>;
+
+#[derive(Default)]
+pub struct Listing {
+    /// All, or those whose files have changed.
+    pub sessions: Vec<NativeSession>,
+    pub files: SessionFiles,
+    /// Each file that was passed over, and why.
+    pub notes: Vec<String>,
 }
 
 /// The agent's own command, for what its server cannot do.
@@ -38,8 +61,8 @@ pub struct Program<'a> {
 
 #[async_trait]
 pub trait History: Send + Sync {
-    /// Every workspace's sessions, each with its subagents' usage.
-    async fn list(&self) -> Result<Vec<NativeSession>>;
+    /// Every workspace's sessions. A file that is as `known` has it is not read again.
+    async fn list(&self, known: SessionFiles) -> Result<Listing>;
 
     /// Fails if the agent no longer has the session.
     async fn find(&self, id: &str) -> Result<NativeSession>;

@@ -25,9 +25,10 @@ pub async fn locate(provider: &dyn Provider, configured: &str, env: &Environment
         true => Some(PathBuf::from(configured)).filter(|path| files::is_program(path)),
         false => env.find_program(configured),
     };
-    let is_default = configured == provider.id();
+    let is_default = configured == provider.id() && provider.is_built_in();
     let ours = (is_default && root(provider, env).exists()).then(|| {
-        let mut binaries = provider.packages(env).into_iter().map(|package| binary(provider, package, env));
+        let mut binaries =
+            provider.packages(&env.vars).into_iter().map(|package| binary(provider, package, env));
         binaries.find(|path| files::is_program(path))
     });
     match (own, ours.flatten()) {
@@ -41,7 +42,12 @@ pub async fn locate(provider: &dyn Provider, configured: &str, env: &Environment
         (None, None) => Err(Error::new(
             Code::ProviderMissing,
             format!("The configured {} binary `{configured}` is not a program.", provider.name()),
-            format!("Correct `providers.{}.binary`, or remove it to use the default.", provider.id()),
+            match provider.is_built_in() {
+                true => {
+                    format!("Correct `providers.{}.binary`, or remove it to use the default.", provider.id())
+                }
+                false => format!("Install it, or correct `{}` in `acpAgents`.", provider.id()),
+            },
         )),
     }
 }
@@ -66,6 +72,20 @@ pub async fn version(provider: &dyn Provider, binary: &Path, env: &Variables) ->
     versions.find_map(Result::ok).ok_or_else(|| failed("printed no version."))
 }
 
+/// Running the binary can cost a second, and npm leaves a manifest a few folders above it.
+pub(super) fn version_in_manifest(binary: &Path, packages: &[Package]) -> Option<Version> {
+    #[derive(serde::Deserialize)]
+    struct Manifest {
+        name: String,
+        version: String,
+    }
+    binary.canonicalize().ok()?.ancestors().skip(2).take(2).find_map(|folder| {
+        let Manifest { name, version } =
+            serde_json::from_slice(&std::fs::read(folder.join("package.json")).ok()?).ok()?;
+        Version::parse(&version).ok().filter(|_| packages.iter().any(|package| package.name == name))
+    })
+}
+
 pub fn binary(provider: &dyn Provider, package: Package, env: &Environment) -> PathBuf {
     root(provider, env).join(package.version).join("node_modules/.bin").join(package.command)
 }
@@ -81,7 +101,12 @@ pub async fn tested(
     env: &Environment,
     progress: impl Fn(&str),
 ) -> Result<(Package, PathBuf)> {
-    let packages = provider.packages(env);
+    let packages = provider.packages(&env.vars);
+    if !provider.is_built_in() {
+        let message =
+            format!("{} is declared in the config, so agentproxy cannot install it.", provider.name());
+        return Err(Error::new(Code::Unsupported, message, "Install it as its makers say."));
+    }
     let is_wanted =
         |package: &&Package| major.is_none_or(|major| package.version.starts_with(&format!("{major}.")));
     let package = *packages.iter().find(is_wanted).ok_or_else(|| {

@@ -1,94 +1,125 @@
 //! What agentproxy needs from a coding agent. A provider translates, and decides nothing.
 
+mod acp;
+mod capability;
+mod catalog;
+mod claude;
+mod codex;
+mod failure;
+mod gemini;
 mod history;
 pub mod install;
 mod opencode;
+pub mod patch;
+mod pi;
+mod piped;
 mod signal;
+mod start;
+mod tools;
 
-use std::{
-    path::{Path, PathBuf},
-    sync::Arc,
-};
+use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
-pub use history::{Archive, History, MAX_ARCHIVE_BYTES, NativeSession, Program};
-use schemars::JsonSchema;
+pub use capability::Capability;
+pub use catalog::{AgentInfo, Catalog, Credentials, McpServer, McpState, ModelInfo};
+pub use codex::hook;
+pub use failure::unguarded;
+pub use history::{
+    Archive, History, Listing, MAX_ARCHIVE_BYTES, NativeSession, Program, SessionFile, SessionFiles,
+};
+pub use piped::Pipe;
 use semver::Version;
 use serde::{Deserialize, Serialize};
 pub use signal::{Permission, Request, RequestKind, Response, Signal, TurnLink};
+pub use start::{Child, Endpoint, Intent, Launch, Listen, Server, Start, Transport};
 
 use crate::{
-    config::{Environment, Variables, trust::Risk},
+    config::{Config, Environment, Variables, trust::Risk},
     model::{Code, Error, Prompt, Result, Transcript},
     text::Cleaner,
 };
 
-pub const ALL: &[&dyn Provider] = &[&opencode::OpenCode];
+const BUILT_IN: &[&dyn Provider] =
+    &[&opencode::OpenCode, &claude::CLAUDE, &codex::CODEX, &gemini::GEMINI, &pi::PI];
 
-pub fn find(id: &str) -> Result<&'static dyn Provider> {
-    ALL.iter().copied().find(|provider| provider.id() == id).ok_or_else(|| {
-        let next = Error::choices(id, ALL.iter().map(|provider| provider.id()));
+/// The built-in providers, then the agents that the config declares.
+pub fn all(config: &Config) -> impl Iterator<Item = &'static dyn Provider> {
+    BUILT_IN.iter().copied().chain(config.acp_agents.keys().map(|id| of(id)))
+}
+
+pub fn find(config: &Config, id: &str) -> Result<&'static dyn Provider> {
+    all(config).find(|provider| provider.id() == id).ok_or_else(|| {
+        let next = Error::choices(id, all(config).map(|provider| provider.id()));
         Error::new(Code::ProviderUnknown, format!("There is no provider `{id}`."), next)
     })
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "camelCase")]
-pub enum Capability {
-    Run,
-    Resume,
-    Attach,
-    Agents,
-    Attachments,
-    Chat,
-    /// Export, import, fork, rename, diff, delete and sync.
-    History,
-    /// A sharing service of its own, which depends on the running version.
-    Share,
+/// For an id that `find` has accepted.
+pub fn of(id: &str) -> &'static dyn Provider {
+    BUILT_IN.iter().copied().find(|provider| provider.id() == id).unwrap_or_else(|| acp::declared(id))
 }
 
-#[async_trait]
 pub trait Provider: Sync {
     fn id(&self) -> &'static str;
     fn name(&self) -> &'static str;
     fn capabilities(&self) -> &'static [Capability];
+    fn transport(&'static self) -> Transport;
 
     /// Reads the agent's own config, without running anything.
     fn survey(&self, env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey>;
 
-    /// The tested releases, best first for this user's existing data.
-    fn packages(&self, env: &Environment) -> Vec<Package>;
+    /// The tested releases, best first for this user's existing data. None for a declared agent.
+    fn packages(&self, env: &Variables) -> Vec<Package>;
 
     /// The version, where it can be told without running the binary.
     fn version_on_disk(&self, binary: &Path) -> Option<Version>;
     fn require_supported(&self, version: &Version) -> Result<()>;
 
     /// Fails if this version cannot open the data that another one left.
-    fn require_readable_data(&self, version: &Version, env: &Variables) -> Result<()>;
+    fn require_readable_data(&self, _version: &Version, _env: &Variables) -> Result<()> {
+        Ok(())
+    }
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch>;
-
-    /// The server's URL, if this line of its output says that it is ready.
-    fn ready_url(&self, line: &str) -> Option<String>;
-
-    /// Whether the last words of a server that did not start blame its config.
-    fn blames_config(&self, output: &str) -> bool;
-
-    /// Where the agent puts the helper programs that it downloads.
-    fn download_dir(&self, env: &Environment) -> PathBuf;
+    /// Where the agent puts the ripgrep that it downloads. `None` if it needs none of the user's.
+    fn download_dir(&self, _env: &Environment) -> Option<PathBuf> {
+        None
+    }
 
     /// The arguments for the agent's own terminal interface. It may add to `env`.
     fn chat(&self, version: &Version, chat: Chat, env: &mut Variables) -> Vec<String>;
 
-    /// The session in `archive`, if it is an export of this agent's.
-    fn describe(&self, archive: &Archive) -> Option<NativeSession>;
+    /// Its sessions, if they are read without starting it.
+    fn stored_history(&'static self, _env: &Variables, _workspace: &Path) -> Option<Box<dyn History>> {
+        None
+    }
 
-    /// Masks the archive's secrets so that it can still be imported, and says whether it had any.
+    /// The session in `archive`, if it is an export that this agent can import.
+    fn describe(&self, _archive: &Archive) -> Option<NativeSession> {
+        None
+    }
+
+    /// Masks the archive's secrets, and says whether it had any.
     fn redact(&self, archive: &mut Archive, cleaner: &Cleaner) -> bool;
     fn transcript(&self, archive: &Archive, cleaner: &Cleaner) -> Transcript;
 
-    /// Checks that the agent answers. `expected` only decides what is tried first.
-    async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>>;
+    fn server(&'static self) -> Result<&'static dyn Server> {
+        match self.transport() {
+            Transport::Server(server) => Ok(server),
+            Transport::Child(_) => Err(Capability::Attach.lacking_in(self.name())),
+        }
+    }
+
+    fn is_built_in(&self) -> bool {
+        BUILT_IN.iter().any(|provider| provider.id() == self.id())
+    }
+
+    fn can(&self, capability: Capability) -> bool {
+        self.capabilities().contains(&capability)
+    }
+
+    fn require(&self, capability: Capability) -> Result<()> {
+        if self.can(capability) { Ok(()) } else { Err(capability.lacking_in(self.name())) }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -98,6 +129,7 @@ pub struct Chat<'a> {
     pub server: Option<&'a str>,
 }
 
+#[derive(Default)]
 pub struct Survey {
     /// What the workspace's agent config could do.
     pub risks: Vec<Risk>,
@@ -109,6 +141,8 @@ pub struct Survey {
     pub denies: Vec<Deny>,
     /// Each part of the workspace's config that asks or denies, with its file.
     pub restrictions: Vec<(PathBuf, String)>,
+    /// Each setting, with its file, that lets commands run where the guard cannot see them first.
+    pub blind_spots: Vec<(PathBuf, String)>,
     pub interception: Interception,
     /// The config alone describes every model that a turn could use.
     pub is_self_contained: bool,
@@ -140,33 +174,6 @@ pub struct Package {
     pub command: &'static str,
 }
 
-#[derive(Clone, Copy)]
-pub struct Listen<'a> {
-    pub hostname: &'a str,
-    pub port: u16,
-    pub password: &'a str,
-    /// A file holding `{}`, for a server that will run one turn and needs no model catalog for it.
-    pub empty_catalog: Option<&'a Path>,
-    /// `None` with the guard off.
-    pub interception: Option<&'a Interception>,
-    /// A private folder for files that the server must be given.
-    pub folder: &'a Path,
-}
-
-pub struct Launch {
-    pub args: Vec<String>,
-    pub env: Variables,
-    /// A file that the first start creates, which two starts must not do at once.
-    pub creates: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy)]
-pub struct Endpoint<'a> {
-    pub url: &'a str,
-    /// Supplies the credentials, and the proxy and TLS settings for another machine.
-    pub env: &'a Variables,
-}
-
 /// A running agent.
 #[async_trait]
 pub trait Agent: Send + Sync {
@@ -183,65 +190,6 @@ pub trait Agent: Send + Sync {
     async fn open(&self, request: Open<'_>) -> Result<Box<dyn Conversation>>;
 }
 
-#[derive(Default)]
-pub struct Catalog {
-    pub models: Vec<ModelInfo>,
-    pub agents: Vec<AgentInfo>,
-    /// What the config asks for, whether or not it exists.
-    pub configured_model: Option<String>,
-    pub configured_agent: Option<String>,
-    /// What the agent would probably pick if nothing named a model.
-    pub fallback_model: Option<String>,
-    /// Keys that the agent knows, to be masked.
-    pub secrets: Vec<String>,
-}
-
-pub struct ModelInfo {
-    /// `provider/model`
-    pub id: String,
-    pub variants: Vec<String>,
-    /// What it reads besides text, such as `image` or `pdf`.
-    pub inputs: Vec<String>,
-    pub context_tokens: Option<u64>,
-    /// US dollars per million input and output tokens.
-    pub price: Option<(f64, f64)>,
-    pub credentials: Credentials,
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Credentials {
-    Present,
-    /// The config has a place for a key, and nothing in it.
-    Empty,
-    /// There is no key, but a local server may need none.
-    Unknown,
-    HostedFree,
-}
-
-pub struct McpServer {
-    pub name: String,
-    pub state: McpState,
-    pub error: Option<String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum McpState {
-    Connected,
-    Pending,
-    Disabled,
-    NeedsAuth,
-    Failed,
-}
-
-pub struct AgentInfo {
-    pub name: String,
-    pub model: Option<String>,
-    /// It can be the default.
-    pub primary: bool,
-    /// Its denies by tool and pattern, from an agent that may drop one without a word.
-    pub denies: Option<Vec<(String, String)>>,
-}
-
 #[derive(Clone, Copy)]
 pub struct Open<'a> {
     pub workspace: &'a Path,
@@ -254,6 +202,8 @@ pub struct Open<'a> {
     pub is_guarded: bool,
     /// We started the agent, so nothing excuses a command that passes unseen.
     pub is_managed: bool,
+    /// The cost is needed after each model call, not only at the end.
+    pub has_cost_limit: bool,
 }
 
 #[async_trait]

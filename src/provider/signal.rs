@@ -50,11 +50,14 @@ pub enum Signal {
     Retry {
         session: String,
         attempt: u32,
+        /// Zero if the agent does not say.
         wait: Duration,
         message: String,
         rate_limited: bool,
     },
     Request(Request),
+    /// The agent has started this command without asking.
+    Unasked(Permission),
     /// The request with this id was answered elsewhere, or dropped.
     Withdrawn(String),
     /// All that the turn is known to have changed, replacing any earlier list.
@@ -73,6 +76,8 @@ pub struct Request {
 pub enum RequestKind {
     Permission(Permission),
     Questions(Vec<Question<String>>),
+    /// The agent will carry this out if it is allowed, and rework it if it is refused.
+    Plan(String),
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -87,6 +92,10 @@ pub struct Permission {
     pub diff: Option<String>,
     /// The agent's own config allows it: it asks only so that the guard can look.
     pub is_for_guard: bool,
+    /// The tool call, where an agent can ask twice about the same one.
+    pub call: Option<String>,
+    /// What allowing it grants besides, as the rest of a sentence that starts with "It".
+    pub caution: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -95,5 +104,7 @@ pub enum Response {
     Allow,
     /// The model is given this message and goes on.
     Refuse(String),
+    /// Nobody decided. The model is given this message and goes on.
+    Skip(String),
     Answers(Vec<Vec<String>>),
 }

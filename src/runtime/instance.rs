@@ -12,7 +12,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::{
     Managed, Pool, Source, Target,
-    launch::{self, Live, Plan, Process},
+    launch::{self, Live, Plan},
+    process::Process,
 };
 use crate::{
     model::{Code, Error, Result, RuntimeMode, RuntimeRecord, Stop, new_id},
@@ -85,7 +86,7 @@ impl Instance {
             provider_id: target.provider_id.clone(),
             managed: match &target.source {
                 Source::Managed(managed) => Some(managed.clone()),
-                Source::Attached { .. } => None,
+                Source::Attached { .. } | Source::Files => None,
             },
             ready: watch::Sender::new(None),
             usage: watch::Sender::new(usage),
@@ -118,7 +119,7 @@ impl Instance {
             provider_id: self.provider_id.clone(),
             mode: self.mode(),
             version: live.agent.version().to_string(),
-            url: live.url.clone(),
+            url: live.url.clone().unwrap_or("stdio".into()),
             pid: live.tree.as_ref().and_then(|tree| tree.agent),
             host_id: pool.host_id.clone(),
             host_pid: std::process::id(),
@@ -158,7 +159,7 @@ impl Instance {
             self.serve(process.as_mut()).await;
         }
         self.retire();
-        OptionFuture::from(process.map(Process::stop)).await;
+        OptionFuture::from(process.as_mut().map(Process::stop)).await;
         tracing::info!("runtime {} has stopped", self.id);
         pool.forget(&self.id);
         self.gone.cancel();
@@ -171,7 +172,7 @@ impl Instance {
         managed: &Managed,
         process: &mut Option<Process>,
     ) -> Result<Live> {
-        let provider = provider::find(&target.provider_id)?;
+        let provider = provider::of(&target.provider_id);
         let known = pool
             .index
             .health(provider.id())?
@@ -191,6 +192,7 @@ impl Instance {
             managed,
             executable,
             directory,
+            socket: &pool.index.hosts.socket(&self.id)?,
         };
         timeout(target.start_timeout, launch::start(plan, process)).await.unwrap_or_else(|_| {
             let message = format!(

@@ -20,6 +20,7 @@ use super::{
 use crate::{
     model::{Code, Error, Result, RuntimeRecord, RuntimeRef, Stop},
     provider::{Agent, Catalog},
+    text::Cleaner,
 };
 
 pub struct Lease {
@@ -87,8 +88,9 @@ impl Lease {
         &*self.live.agent
     }
 
-    pub fn password(&self) -> Option<&String> {
-        self.live.password.as_ref()
+    /// Also masks the secrets that only the runtime knows.
+    pub fn cleaner(&self, target: &Target, catalog: &Catalog) -> Cleaner {
+        Cleaner::new(target.secrets.iter().chain(&catalog.secrets).chain(&self.live.password))
     }
 
     pub fn reference(&self) -> RuntimeRef {
@@ -110,6 +112,13 @@ impl Lease {
     /// What a managed runtime last said of this workspace. It is replaced when its config changes.
     pub fn known_catalog(&self) -> Option<Arc<Catalog>> {
         self.seat.instance.usage.borrow().workspaces.get(&self.workspace)?.catalog.clone()
+    }
+
+    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
+        match self.known_catalog() {
+            Some(catalog) => Ok(catalog),
+            None => self.load_catalog().await,
+        }
     }
 
     pub async fn load_catalog(&self) -> Result<Arc<Catalog>> {

@@ -4,6 +4,7 @@ mod instance;
 mod launch;
 mod lease;
 mod pool;
+mod process;
 pub mod supervisor;
 mod target;
 mod tree;

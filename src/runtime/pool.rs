@@ -28,7 +28,7 @@ impl Pool {
         let identity = target.identity();
         let attached = match &target.source {
             Source::Attached { url } => Some(self.attach(target, url, &identity).await?),
-            Source::Managed(_) => None,
+            Source::Managed(_) | Source::Files => None,
         };
         let (fit, outdated): (Vec<_>, Vec<_>) =
             self.usable(&identity).into_iter().partition(|it| is_current(it, target));
@@ -57,10 +57,9 @@ impl Pool {
     async fn attach(&self, target: &Target, url: &str, identity: &str) -> Result<Live> {
         let last = self.usable(identity).first().and_then(|instance| instance.live());
         let endpoint = Endpoint { url, env: &target.env };
-        let agent = provider::find(&target.provider_id)?
-            .connect(endpoint, last.as_ref().map(|live| live.agent.version()))
-            .await?;
-        Ok(Live { agent, url: url.into(), password: None, tree: None, empty_catalog: None })
+        let server = provider::of(&target.provider_id).server()?;
+        let agent = server.connect(endpoint, last.as_ref().map(|live| live.agent.version())).await?;
+        Ok(Live { agent, url: Some(url.into()), password: None, tree: None, empty_catalog: None })
     }
 
     fn usable(&self, identity: &str) -> Vec<Arc<Instance>> {

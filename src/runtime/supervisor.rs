@@ -3,9 +3,12 @@
 
 use std::{
     ffi::OsString,
-    io::{self, Write},
+    io::{self, Read, Write},
     process::{Command, Stdio},
-    sync::atomic::{AtomicBool, Ordering},
+    sync::{
+        atomic::{AtomicBool, Ordering},
+        mpsc,
+    },
     thread,
     time::Duration,
 };
@@ -30,11 +33,17 @@ pub fn run(umask: u32, program: OsString, args: Vec<OsString>) -> io::Result<u8>
     process::umask(rustix::fs::Mode::from_bits_truncate(umask as _));
     let mut child = Command::new(program).args(args).stdin(Stdio::piped()).spawn()?;
     let (agent, input) = (Pid::from_child(&child), child.stdin.take());
-    let _ = writeln!(io::stdout(), "\n{PID_LINE}{}", child.id());
+    let _ = io::stderr().write_all(format!("\n{PID_LINE}{}\n", child.id()).as_bytes());
+    // Passed on by a thread of its own, so that an agent that has stopped reading cannot hide the host's end.
+    let (pass_on, chunks) = mpsc::channel::<Vec<u8>>();
+    thread::spawn(move || input.map(|mut input| chunks.iter().try_for_each(|chunk| input.write_all(&chunk))));
     thread::spawn(move || {
-        // The host never writes: its end of the pipe closes when it wants a stop, or dies.
-        let _ = io::copy(&mut io::stdin(), &mut io::sink());
-        drop(input);
+        // The host's end of the pipe closes when it wants a stop, or dies.
+        let mut buffer = vec![0; 64 << 10];
+        while let Ok(length @ 1..) = io::stdin().read(&mut buffer) {
+            let _ = pass_on.send(buffer[..length].into());
+        }
+        drop(pass_on);
         for signal in [Signal::TERM, Signal::KILL] {
             if !AGENT_ENDED.load(Ordering::SeqCst) {
                 let _ = process::kill_process(agent, signal);

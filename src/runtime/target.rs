@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Variables,
     model::{Digest, Session, Status, Usage, new_id},
-    provider::{Deny, Interception},
+    provider::{Deny, Intent, Interception},
     text::{Clean, Cleaner},
 };
 
@@ -31,13 +31,19 @@ pub struct Target {
 #[serde(rename_all = "camelCase")]
 pub enum Source {
     Managed(Managed),
-    Attached { url: String },
+    Attached {
+        url: String,
+    },
+    /// Only the agent's files are read, and nothing is started.
+    Files,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Managed {
     pub binary: PathBuf,
+    /// Those that the config gives it.
+    pub args: Vec<String>,
     pub binary_stamp: String,
     pub hostname: String,
     /// Zero for any free one.
@@ -45,6 +51,7 @@ pub struct Managed {
     pub umask: u32,
     /// A random name that keeps other turns off this runtime.
     pub only_for: Option<String>,
+    pub intent: Option<Intent>,
     /// Only for a runtime that no other command can get.
     pub skips_catalog: bool,
     /// `None` with the guard off.
@@ -95,6 +102,7 @@ impl Target {
         digest.add(&self.provider_id);
         match &self.source {
             Source::Attached { url } => digest.add(url),
+            Source::Files => &mut digest,
             Source::Managed(Managed { binary, hostname, port, umask, interception, only_for, .. }) => digest
                 .add(format!(
                     "{binary:?} {hostname} {port} {umask} {interception:?} {only_for:?} {:?}",

@@ -1,10 +1,12 @@
-//! An agent, borrowed for something other than a turn.
+//! An agent's sessions, borrowed for something other than a turn.
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+
 use crate::{
     model::Result,
-    provider::{self, Catalog, History, Provider},
+    provider::{self, History, Provider},
     runtime::{Lease, Pool, Target},
     store::Index,
     text::Cleaner,
@@ -16,29 +18,30 @@ pub struct Access<'a> {
     pub index: &'a Index,
     pub host_id: &'a str,
     pub history: Box<dyn History>,
-    pub lease: Lease,
+    /// `None` where the agent need not run.
+    lease: Option<Lease>,
 }
 
 impl<'a> Access<'a> {
     pub async fn open(pool: &'a Arc<Pool>, target: &'a Target) -> Result<Self> {
-        let (provider, lease) = (provider::find(&target.provider_id)?, pool.acquire(target).await?);
-        let history = lease.agent().history(&target.workspace);
+        let provider = provider::of(&target.provider_id);
+        let (history, lease) = match provider.stored_history(&target.env, &target.workspace) {
+            Some(history) => (history, None),
+            None => {
+                let lease = pool.acquire(target).await?;
+                (lease.agent().history(&target.workspace), Some(lease))
+            }
+        };
         Ok(Self { target, provider, index: &pool.index, host_id: &pool.host_id, history, lease })
-    }
-
-    pub async fn catalog(&self) -> Result<Arc<Catalog>> {
-        match self.lease.known_catalog() {
-            Some(catalog) => Ok(catalog),
-            None => self.lease.load_catalog().await,
-        }
     }
 
     /// Masks the secrets that only the runtime knows as well.
     pub async fn cleaner(&self) -> Result<Cleaner> {
-        Ok(self.cleaner_for(&*self.catalog().await?))
+        let Some(lease) = &self.lease else { return Ok(self.target.cleaner()) };
+        Ok(lease.cleaner(self.target, &*lease.catalog().await?))
     }
 
-    pub fn cleaner_for(&self, catalog: &Catalog) -> Cleaner {
-        Cleaner::new(self.target.secrets.iter().chain(&catalog.secrets).chain(self.lease.password()))
+    pub async fn close(self) {
+        OptionFuture::from(self.lease.map(Lease::release)).await;
     }
 }

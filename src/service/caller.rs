@@ -11,6 +11,7 @@ use crate::{
         trust::{self, Risk, TrustStore},
     },
     model::{Code, Error, Result, Session},
+    runtime::Target,
     text::Cleaner,
 };
 
@@ -88,5 +89,15 @@ impl Caller {
         let setup = Setup::read(config, &self.env, given, models)?;
         self.require_trust(setup.risks())?;
         Ok(setup)
+    }
+
+    /// For work on the agent's sessions. Reading its files loads none of a repository's config, and so needs no trust.
+    pub async fn history_target(&self, config: &Config) -> Result<Target> {
+        let setup = Setup::read(config, &self.env, Variables::new(), &[])?;
+        if let Some(target) = setup.files_target(&self.env) {
+            return Ok(target);
+        }
+        self.require_trust(setup.risks())?;
+        setup.target(&self.env).await
     }
 }

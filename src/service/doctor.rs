@@ -6,6 +6,7 @@ use serde::Serialize;
 
 use super::{
     inspect::{DefaultModel, Inspection, Mcp},
+    providers::Description,
     target::Setup,
 };
 use crate::{
@@ -17,11 +18,12 @@ use crate::{
 };
 
 /// In the order in which they are shown.
-pub const CHECKS: [&str; 12] = [
+pub const CHECKS: [&str; 13] = [
     "config",
     "trust",
     "index",
     "binary",
+    "others",
     "git",
     "ripgrep",
     "runtime",
@@ -91,16 +93,31 @@ pub fn git(env: &Environment, workspace: Option<&Path>) -> Check {
 }
 
 pub fn ripgrep(env: &Environment, setup: Option<&Setup>) -> Check {
-    let downloaded =
-        || setup.map(|setup| setup.provider.download_dir(env).join("rg")).filter(|path| path.is_file());
+    let folder = setup.map(|setup| setup.provider.download_dir(env));
+    let downloaded = || folder.iter().flatten().map(|folder| folder.join("rg")).find(|path| path.is_file());
     match env.find_program("rg").or_else(downloaded) {
         Some(path) => Check::passed("ripgrep", path.display()),
+        None if folder == Some(None) => Check::skipped("ripgrep", "This agent needs none of yours.", ""),
         None => Check::warning(
             "ripgrep",
             "There is no `rg`. The agent will try to download it, and offline its search tools fail.",
             "Install ripgrep.",
         ),
     }
+}
+
+/// An agent that is not selected is no failure, whatever its state.
+pub fn others(providers: &[Description], selected: &str) -> Check {
+    let others =
+        providers.iter().filter(|it| it.id != selected).map(|it| match (it.health.status, &it.version) {
+            ("disabled", _) => format!("{} (turned off)", it.id),
+            (_, None) if it.binary.is_none() => format!("{} (not installed)", it.id),
+            ("unavailable", version) => {
+                format!("{} {} (unusable)", it.id, version.as_deref().unwrap_or_default())
+            }
+            (_, version) => format!("{} {}", it.id, version.as_deref().unwrap_or_default()),
+        });
+    Check::passed("others", format!("For --provider: {}.", others.collect::<Vec<_>>().join(", ")))
 }
 
 pub fn stale_rows(index: &Index, fix: bool) -> Check {
@@ -186,6 +203,13 @@ pub fn runtime(setup: &Setup, inspection: Result<Option<Inspection>>) -> Vec<Che
 
 fn model(name: &str, DefaultModel { id, configured, credentials }: &DefaultModel) -> Check {
     match (configured, credentials) {
+        (_, Credentials::Missing) => {
+            let next = "Export its API key, or log in with `agentproxy provider exec`.";
+            Check::failed(
+                "model",
+                Error::new(Code::ModelAuth, format!("{name} has no key and no login."), next),
+            )
+        }
         (false, Credentials::HostedFree) => Check::warning(
             "model",
             format!("No model is configured, so {name} would fall back to the hosted free model {id}."),

@@ -2,13 +2,11 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{
-    access::Access,
-    turn::choice::{self, Wanted},
-};
+use super::turn::choice::{self, Wanted};
 use crate::{
     model::{Failure, Result, RuntimeRef},
-    provider::{Capability, Credentials, McpState},
+    provider::{self, Capability, Credentials, McpState},
+    runtime::{Lease, Target},
     text::Clean,
 };
 
@@ -51,22 +49,18 @@ pub struct Mcp {
     pub error: Option<Clean>,
 }
 
-pub async fn inspect(access: &Access<'_>) -> Result<Inspection> {
-    let (agent, workspace) = (access.lease.agent(), &access.target.workspace);
-    let catalog = access.lease.load_catalog().await?;
+pub async fn inspect(lease: &Lease, target: &Target) -> Result<Inspection> {
+    let (agent, workspace) = (lease.agent(), &target.workspace);
+    let (catalog, history) = (lease.load_catalog().await?, agent.history(workspace));
     let (events, mcp, can_share) =
-        tokio::join!(agent.check_events(workspace), agent.mcp_servers(workspace), access.history.can_share());
-    let cleaner = access.cleaner_for(&catalog);
+        tokio::join!(agent.check_events(workspace), agent.mcp_servers(workspace), history.can_share());
+    let cleaner = lease.cleaner(target, &catalog);
     let line = |text: &str| cleaner.line(text, 300);
     let default_model =
-        choice::from_catalog(&catalog, &Wanted { denies: &access.target.denies, ..Wanted::default() }).map(
+        choice::from_catalog(&catalog, &Wanted { denies: &target.denies, ..Wanted::default() }).map(
             |choice| {
                 let id = choice.model_id().or(catalog.fallback_model.as_deref()).unwrap_or_default();
-                let credentials = catalog
-                    .models
-                    .iter()
-                    .find(|model| model.id == id)
-                    .map_or(Credentials::Unknown, |model| model.credentials);
+                let credentials = catalog.model(id).map_or(Credentials::Unknown, |model| model.credentials);
                 DefaultModel { id: line(id), configured: choice.model.is_some(), credentials }
             },
         );
@@ -89,10 +83,9 @@ pub async fn inspect(access: &Access<'_>) -> Result<Inspection> {
             .collect()
     });
     Ok(Inspection {
-        runtime: access.lease.reference(),
+        runtime: lease.reference(),
         version: agent.version().to_string(),
-        capabilities: access
-            .provider
+        capabilities: provider::of(&target.provider_id)
             .capabilities()
             .iter()
             .copied()

@@ -44,7 +44,7 @@ impl Services {
     }
 }
 
-/// Everything but a turn that needs a running agent.
+/// Everything but a turn that needs the agent or its sessions.
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Task {
@@ -54,33 +54,38 @@ pub enum Task {
     Inspect {
         start: bool,
     },
+    History(Chore),
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Chore {
     Sync,
-    Import {
-        content: String,
-        name: Option<String>,
-    },
-    Session {
-        id: String,
-        action: sessions::Action,
-    },
+    Import { content: String, name: Option<String> },
+    Session { id: String, action: sessions::Action },
 }
 
 pub async fn perform(pool: &Arc<Pool>, target: &Target, task: Task, stop: &Stop) -> Result<Value> {
-    if matches!(task, Task::Inspect { start: false }) && !pool.has_ready(target) {
-        return Ok(Value::Null);
-    }
+    let chore = match task {
+        Task::Inspect { start: false } if !pool.has_ready(target) => return Ok(Value::Null),
+        Task::Pin | Task::Inspect { .. } => {
+            let lease = stop.unless(pool.acquire(target)).await?;
+            let done = match task {
+                Task::Pin => lease.catalog().await.and_then(|_| lease.pin()).map(|record| json!(record)),
+                _ => inspect::inspect(&lease, target).await.map(|inspection| json!(inspection)),
+            };
+            lease.release().await;
+            return done;
+        }
+        Task::History(chore) => chore,
+    };
     let access = stop.unless(Access::open(pool, target)).await?;
     // Not stopped from here on: a half-done import or delete is worse than a finished one.
-    let done = async {
-        Ok(match task {
-            Task::Pin => json!(access.catalog().await.and_then(|_| access.lease.pin())?),
-            Task::Inspect { .. } => json!(inspect::inspect(&access).await?),
-            Task::Sync => json!(sessions::sync(&access).await?),
-            Task::Import { content, name } => json!(sessions::import(&access, content, name).await?),
-            Task::Session { id, action } => sessions::act(&access, &id, action).await?,
-        })
+    let done = match chore {
+        Chore::Sync => sessions::sync(&access).await.map(|synced| json!(synced)),
+        Chore::Import { content, name } => sessions::import(&access, content, name).await.map(|it| json!(it)),
+        Chore::Session { id, action } => sessions::act(&access, &id, action).await,
     };
-    let done = done.await;
-    access.lease.release().await;
+    access.close().await;
     done
 }

@@ -38,7 +38,7 @@ pub struct Health {
 }
 
 pub async fn list(caller: &Caller, config: &Config, index: &Index) -> Result<Vec<Description>> {
-    futures_util::future::try_join_all(provider::ALL.iter().map(|it| describe(caller, config, index, *it)))
+    futures_util::future::try_join_all(provider::all(config).map(|it| describe(caller, config, index, it)))
         .await
 }
 
@@ -57,7 +57,8 @@ async fn describe(
         let usable = async {
             let path = binary.insert(install::locate(provider, &settings.binary, &caller.env).await?);
             let found = install::version(provider, path, &allowlist::select(&caller.env.vars, [])).await?;
-            version = Some(found.to_string());
+            let last_named = last.as_ref().and_then(|last| last.version.clone());
+            version = if provider.is_built_in() { Some(found.to_string()) } else { last_named };
             provider.require_supported(&found)
         };
         problem = usable.await.err().map(|error| error.clean(&caller.cleaner()));

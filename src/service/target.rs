@@ -4,8 +4,8 @@ use std::{path::PathBuf, time::Duration};
 
 use crate::{
     config::{Config, Environment, ProviderConfig, Variables, allowlist, files, trust::Risk},
-    model::{Code, Digest, Error, Result, RuntimeMode},
-    provider::{self, Capability, Provider, Survey, install},
+    model::{Code, Digest, Error, Result, RuntimeMode, new_id},
+    provider::{self, Capability, Provider, Survey, Transport, install},
     runtime::{Managed, Source, Target},
 };
 
@@ -22,7 +22,7 @@ pub struct Setup<'a> {
 
 impl<'a> Setup<'a> {
     pub fn read(config: &'a Config, caller: &Environment, given: Variables, models: &[&str]) -> Result<Self> {
-        let provider = provider::find(&config.default_provider)?;
+        let provider = provider::find(config, &config.default_provider)?;
         let settings =
             config.providers.get(provider.id()).filter(|settings| settings.enabled).ok_or_else(|| {
                 let next = format!("Set `providers.{}.enabled` to true.", provider.id());
@@ -46,15 +46,17 @@ impl<'a> Setup<'a> {
         &self.survey.risks
     }
 
-    pub fn require(&self, capability: Capability, what: &str) -> Result<()> {
-        match self.provider.capabilities().contains(&capability) {
-            true => Ok(()),
-            false => Err(Error::new(
-                Code::Unsupported,
-                format!("{} does not support {what}.", self.provider.name()),
-                "Leave it out.",
-            )),
-        }
+    /// A turn is refused rather than run with commands that would pass the guard unseen.
+    pub fn require_guardable(&self) -> Result<()> {
+        let Some((file, key)) = self.survey.blind_spots.first().filter(|_| self.config.policy.guard) else {
+            return Ok(());
+        };
+        let cause = format!(
+            "`{key}` in {} lets {} run commands without asking",
+            file.display(),
+            self.provider.name()
+        );
+        Err(provider::unguarded(cause, "Remove it and use --on-ask allow"))
     }
 
     pub fn restrictions(&self) -> &[(PathBuf, String)] {
@@ -83,7 +85,8 @@ impl<'a> Setup<'a> {
 
     /// Whether installing the tested release would give a run the agent that it lacks.
     pub async fn needs_install(&self, caller: &Environment) -> bool {
-        let is_ours_to_supply = !self.is_attached() && self.settings.binary == self.provider.id();
+        let is_ours_to_supply =
+            self.provider.is_built_in() && !self.is_attached() && self.settings.binary == self.provider.id();
         is_ours_to_supply
             && match self.binary(caller).await {
                 Ok(binary) => !install::is_supported(self.provider, &binary, caller).await,
@@ -101,12 +104,7 @@ impl<'a> Setup<'a> {
     pub fn agent_env(&self) -> Variables {
         let wanted = self.survey.variables.iter().chain(&self.config.env.pass).chain(self.given.keys());
         let mut vars = allowlist::select(&self.env.vars, wanted.map(String::as_str));
-        for (_, path) in vars
-            .iter_mut()
-            .filter(|(name, path)| self.survey.path_variables.contains(&name.as_str()) && !path.is_empty())
-        {
-            *path = self.env.absolute(&path, &self.env.cwd).display().to_string();
-        }
+        self.env.make_absolute(&mut vars, self.survey.path_variables);
         vars
     }
 
@@ -119,30 +117,40 @@ impl<'a> Setup<'a> {
                 "Set the variable where that server is started.",
             ));
         }
+        Ok(self.target_from(self.source(caller).await?, caller))
+    }
+
+    /// `None` if its history can only be read from a running agent.
+    pub fn files_target(&self, caller: &Environment) -> Option<Target> {
+        matches!(self.provider.transport(), Transport::Child(_))
+            .then(|| self.target_from(Source::Files, caller))
+    }
+
+    fn target_from(&self, source: Source, caller: &Environment) -> Target {
         let (runtime, env) = (&self.config.runtime, self.agent_env());
+        let is_kept = !caller.in_ci() && self.provider.can(Capability::Warm);
         tracing::debug!("the agent gets: {}", env.keys().cloned().collect::<Vec<_>>().join(" "));
-        Ok(Target {
+        Target {
             provider_id: self.provider.id().into(),
             workspace: self.config.workspace_path.clone(),
-            source: self.source(caller).await?,
+            source,
             env,
             secrets: self.secrets(),
             denies: if self.is_attached() { Vec::new() } else { self.survey.denies.clone() },
             redact: self.config.logging.redact,
-            keep_alive: if caller.in_ci() { Duration::ZERO } else { runtime.keep_alive },
+            keep_alive: if is_kept { runtime.keep_alive } else { Duration::ZERO },
             max_idle: runtime.max_idle,
             start_timeout: if runtime.start_timeout.is_zero() {
                 Duration::from_secs(u32::MAX.into())
             } else {
                 runtime.start_timeout
             },
-        })
+        }
     }
 
     async fn source(&self, caller: &Environment) -> Result<Source> {
         let (id, runtime) = (self.provider.id(), &self.settings.runtime);
         if self.is_attached() {
-            self.require(Capability::Attach, "attaching to a server")?;
             let key = format!("providers.{id}.runtime.baseUrl");
             let missing = || {
                 files::invalid(
@@ -160,7 +168,9 @@ impl<'a> Setup<'a> {
             hostname: runtime.hostname.clone(),
             port: runtime.port,
             umask: caller.umask,
-            only_for: None,
+            args: self.settings.args.clone(),
+            only_for: (!self.provider.can(Capability::Warm)).then(|| new_id("use")),
+            intent: None,
             skips_catalog: false,
             interception: self.config.policy.guard.then(|| self.survey.interception.clone()),
             user_digest: self.survey.user_digest.clone(),

@@ -21,7 +21,7 @@ pub use hosts::{Hosts, host_lost};
 pub use runtimes::Health;
 use rusqlite::{Connection, Transaction, TransactionBehavior};
 pub use sessions::Filter;
-pub use sync::Synced;
+pub use sync::{Found, Synced};
 pub use timeline::{Moment, Timed};
 pub use turns::TurnRecord;
 
@@ -30,8 +30,11 @@ use crate::{
     model::{Code, Error, Result},
 };
 
-const MIGRATIONS: &[&str] =
-    &[include_str!("migrations/001_initial.sql"), include_str!("migrations/002_approvals_and_turns.sql")];
+const MIGRATIONS: &[&str] = &[
+    include_str!("migrations/001_initial.sql"),
+    include_str!("migrations/002_approvals_and_turns.sql"),
+    include_str!("migrations/003_session_files.sql"),
+];
 /// "APXY"
 const APPLICATION_ID: i32 = 0x4150_5859;
 

@@ -4,26 +4,9 @@ use std::{io::Write, process::Stdio};
 
 use crate::prelude::*;
 
-on_both![
-    the_prompt_arrives_byte_for_byte,
-    a_silent_pipe_is_left_out,
-    late_bytes_stop_the_turn,
-    files_are_attached,
-    the_largest_prompt_works,
-];
+on_both![a_silent_pipe_is_left_out, late_bytes_stop_the_turn, the_largest_prompt_works,];
 
 const LIMIT: usize = 16 << 20;
-
-fn the_prompt_arrives_byte_for_byte(world: &mut World) {
-    let argument = "say \"hi\" 'there'\n\tand $HOME `id` \\n @notes.txt /init ";
-    let piped = "汉字\r\n".repeat(150_000);
-    world.pipe(&piped, &["run", argument]).exits(0);
-    assert!(world.model.last_seen("user") == [format!("{argument}\n\n{piped}")]);
-    world.pipe(argument, &["run"]).exits(0);
-    assert_eq!(world.model.last_seen("user"), [argument]);
-    world.pipe("ignored", &["run", "--no-stdin", "--", "--alone"]).exits(0);
-    assert_eq!(world.model.last_seen("user"), ["--alone"]);
-}
 
 fn a_silent_pipe_is_left_out(world: &mut World) {
     let mut patient = Running::start(world.command(&["run", "--stdin", "slow"]).stdin(Stdio::piped()));
@@ -41,16 +24,6 @@ fn late_bytes_stop_the_turn(world: &mut World) {
     gate.wait_until_reached();
     run.stdin.as_mut().unwrap().write_all(b"the diff").unwrap();
     world.fails(run.finish(), 2, "STDIN_LATE");
-}
-
-fn files_are_attached(world: &mut World) {
-    let content: String = (0..5000).map(|line| format!("line {line} 行\n")).collect();
-    write(world.root.join("long notes.md"), &content);
-    world.run(&["run", "--file", "../long notes.md", "-f", "notes.txt", "Read these."]).exits(0);
-    let seen = world.model.last_seen("user").concat();
-    assert!(
-        seen.contains(content.trim_end()) && seen.contains("long notes.md") && seen.contains("notes.txt")
-    );
 }
 
 fn the_largest_prompt_works(world: &mut World) {

@@ -5,10 +5,10 @@ use std::{fs, os::unix::fs::symlink};
 use crate::prelude::*;
 
 /// Lets npm install the pinned packages from the tests' own cache, offline.
-fn with_npm(world: &mut World) {
+pub fn with_npm(world: &mut World) {
     ["node", "npm"]
         .iter()
-        .for_each(|tool| symlink(agents::which(tool), world.root.join("bin").join(tool)).unwrap());
+        .for_each(|tool| drop(symlink(agents::which(tool), world.root.join("bin").join(tool))));
     let registry =
         std::process::Command::new("npm").args(["config", "get", "registry"]).output().unwrap().stdout;
     world.set("npm_config_registry", String::from_utf8(registry).unwrap().trim());

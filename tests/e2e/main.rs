@@ -25,6 +25,7 @@ mod approvals;
 mod attached;
 mod changes;
 mod config;
+mod conformance;
 mod detached;
 mod doctor;
 mod github;
@@ -37,6 +38,7 @@ mod input;
 mod install;
 mod limits;
 mod model_faults;
+mod other_agents;
 mod protocol;
 mod remote;
 mod requests;
@@ -56,6 +58,7 @@ mod prelude {
     pub use serde_json::json;
 
     pub use crate::support::{
+        dialect::propose,
         model::*,
         process::Signal,
         terminal::Terminal,

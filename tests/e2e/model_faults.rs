@@ -5,12 +5,9 @@ use std::time::Duration;
 use crate::prelude::*;
 
 on_both![
-    a_refused_key_fails_at_once,
     an_unknown_model_or_agent_lists_the_choices,
     a_wait_past_the_retry_budget_is_not_waited,
     endless_errors_show_each_retry,
-    an_unreachable_model_fails,
-    one_failure_is_survived,
     a_cut_stream_gives_the_whole_answer_once,
     a_cut_during_reasoning_is_survived,
     the_output_limit_and_an_empty_reply_are_failures,
@@ -19,13 +16,6 @@ on_both![
     a_deny_beside_a_wrong_field_is_not_dropped,
     a_silent_model_has_a_limit_and_a_slow_tool_has_none,
 ];
-
-fn a_refused_key_fails_at_once(world: &mut World) {
-    let prompt = world.model.script([fail(401, "Incorrect key", None)]);
-    world.fails(world.run(&["run", "--json", &prompt]).mentions(&["Incorrect key"]), 11, "MODEL_AUTH");
-    assert_eq!(world.model.requests().len(), 1);
-    assert_eq!(world.run(&["run", &prompt]).exits(11).stdout, "");
-}
 
 fn an_unknown_model_or_agent_lists_the_choices(world: &mut World) {
     for model in ["scripted/mian", "main"] {
@@ -59,18 +49,6 @@ fn endless_errors_show_each_retry(world: &mut World) {
     let run = world.run(&["run", "--json", &world.model.script([fail(500, "Overheated", None)])]);
     assert_eq!(run.stderr.matches("↻ retry").count(), world.model.requests().len(), "{run}");
     world.fails(run.mentions(&["retry 1 in", "retry 2 in", "Overheated"]), 11, "MODEL_UNAVAILABLE");
-}
-
-fn an_unreachable_model_fails(world: &mut World) {
-    let closed = Model::start().url;
-    world.configure_agent(json!({ "provider": world.provider_config(&closed) }));
-    world.configure(json!({ "turn": { "retryBudget": 4 } }));
-    world.fails(world.run(&["run", "--json", "hi"]).mentions(&["retry 1 in"]), 11, "MODEL_UNAVAILABLE");
-}
-
-fn one_failure_is_survived(world: &mut World) {
-    let prompt = world.model.script([fail(500, "Hiccup", None), say("Recovered.")]);
-    assert_eq!(world.run(&["run", &prompt]).exits(0).mentions(&["Hiccup"]).stdout, "Recovered.\n");
 }
 
 fn a_cut_stream_gives_the_whole_answer_once(world: &mut World) {

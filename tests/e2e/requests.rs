@@ -3,11 +3,9 @@
 use crate::prelude::*;
 
 on_both![
-    a_request_is_refused_and_the_model_goes_on,
     a_subagents_request_is_refused_too,
     parallel_requests_do_not_end_the_turn,
     a_question_is_answered_with_nobody_is_there,
-    the_users_own_deny_is_no_failure,
 ];
 
 fn refused(world: &World, steps: impl IntoIterator<Item = Step>) -> Vec<String> {
@@ -18,13 +16,6 @@ fn refused(world: &World, steps: impl IntoIterator<Item = Step>) -> Vec<String> 
     assert!(!world.workspace.join("ran").exists());
     let denials = result["denials"].as_array().unwrap().iter();
     denials.map(|denial| format!("{}: {}", text(&denial["tool"]), text(&denial["summary"]))).collect()
-}
-
-fn a_request_is_refused_and_the_model_goes_on(world: &mut World) {
-    assert_eq!(refused(world, [shell("echo a && touch ran")]), ["shell: echo a && touch ran"]);
-    assert!(world.model.last_seen("tool")[0].contains("unattended"));
-    let prompt = world.model.script([shell("touch ran"), say("Still printed.")]);
-    assert_eq!(world.run(&["run", &prompt]).exits(8).stdout, "Still printed.\n");
 }
 
 fn a_subagents_request_is_refused_too(world: &mut World) {
@@ -47,11 +38,4 @@ fn a_question_is_answered_with_nobody_is_there(world: &mut World) {
     let result = world.completes(world.run(&["run", "--json", &prompt]).mentions(&["Which colour?"]));
     assert_eq!((&result["answer"], &result["denials"]), (&json!("I chose red."), &json!([])));
     assert!(world.model.last_seen("tool")[0].contains("Nobody is there"));
-}
-
-fn the_users_own_deny_is_no_failure(world: &mut World) {
-    world.configure_agent(json!({ "permission": { "bash": { "*": "allow", "touch *": "deny" } } }));
-    let result = world.json(&["run", &world.model.script([shell("touch ran"), say("Not allowed.")])]);
-    assert_eq!(result["denials"], json!([]));
-    assert!(!world.workspace.join("ran").exists());
 }

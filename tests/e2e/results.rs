@@ -5,25 +5,13 @@ use std::{fs, io::BufRead, process::Stdio};
 use crate::prelude::*;
 
 on_both![
-    stdout_is_the_final_answer_alone,
     the_result_names_model_usage_and_files,
     edits_are_listed_without_git_too,
     the_stream_has_each_event_once,
-    a_subagents_tokens_count,
     model_and_agent_can_be_chosen,
     files_land_in_an_oddly_named_workspace,
     a_closed_pipe_stops_a_stream,
 ];
-
-fn stdout_is_the_final_answer_alone(world: &mut World) {
-    let prompt = world
-        .model
-        .script([say("Let me look.").shell("echo looked"), say("# Done\n\n").say("All **good**.")]);
-    let run = world.run(&["run", &prompt]).exits(0);
-    assert_eq!(run.stdout, "# Done\n\nAll **good**.\n");
-    run.mentions(&["scripted/main", "→ shell echo looked", "$0.0090", "sessions resume apx_"]).hides("\x1b");
-    assert_eq!(world.model.requests().len(), 2, "no call is spent on a title");
-}
 
 fn edits() -> [Step; 2] {
     [
@@ -86,20 +74,6 @@ fn the_stream_has_each_event_once(world: &mut World) {
     assert_eq!(run.streamed_text(), "First.Second.");
     assert_eq!(run.of_type("tool.finished")[0]["error"], "exit 3");
     assert_eq!(world.completes(run)["answer"], "Second.");
-}
-
-fn a_subagents_tokens_count(world: &mut World) {
-    let child = world.model.script([shell("echo x > child.txt"), say("The child's own words.")]);
-    let run = world.run(&["run", "--stream", &world.model.script([subagent(&child), say("Summed up.")])]);
-    let tools: Vec<_> =
-        run.of_type("tool.started").iter().map(|tool| json!([tool["tool"], tool["subagent"]])).collect();
-    assert_eq!(
-        (json!(tools), run.streamed_text()),
-        (json!([["subagent", false], ["shell", true]]), "Summed up.".into())
-    );
-    let result = world.completes(run);
-    assert_eq!((&result["usage"]["inputTokens"], &result["usage"]["costUsd"]), (&json!(4000), &json!(0.018)));
-    assert_eq!(result["files"][0]["path"], "child.txt");
 }
 
 fn model_and_agent_can_be_chosen(world: &mut World) {

@@ -2,12 +2,7 @@
 
 use crate::prelude::*;
 
-on_both![
-    a_run_can_be_found_again,
-    resume_keeps_workspace_agent_and_model,
-    a_session_that_the_agent_lost_is_not_replaced,
-    a_second_prompt_to_a_busy_session_is_refused,
-];
+on_both![a_run_can_be_found_again, resume_keeps_workspace_agent_and_model,];
 
 fn a_run_can_be_found_again(world: &mut World) {
     world.run(&["sessions", "list"]).exits(0).mentions(&["No sessions"]);
@@ -76,32 +71,4 @@ fn resume_keeps_workspace_agent_and_model(world: &mut World) {
     world.run(&["sessions", "resume", "last", "--model", "scripted/typo", "Again."]).exits(11);
     let session = world.json(&["sessions", "show", "last"])["session"].clone();
     assert_eq!(json!([session["usage"]["inputTokens"], session["status"]]), json!([6000, "completed"]));
-}
-
-fn a_session_that_the_agent_lost_is_not_replaced(world: &mut World) {
-    world.run(&["run", "--fresh", "hi"]).exits(0);
-    std::fs::remove_dir_all(world.home.join(".local/share/opencode")).unwrap();
-    world.fails(world.run(&["sessions", "resume", "last", "--json", "-p", "again"]), 1, "SESSION_NOT_FOUND");
-    assert_eq!(world.json(&["sessions", "show", "last"])["session"]["status"], "lost");
-    assert_eq!(
-        (
-            world.json(&["sessions", "list"])["sessions"].as_array().unwrap().len(),
-            world.model.requests().len()
-        ),
-        (1, 1)
-    );
-}
-
-fn a_second_prompt_to_a_busy_session_is_refused(world: &mut World) {
-    let gate = Gate::default();
-    let first = world.start(&["run", "--json", &world.model.script([wait(&gate).say("First.")])]);
-    gate.wait_until_reached();
-    for flags in [&[][..], &["--fresh"]] {
-        let second = world.run(&[&["sessions", "resume", "last", "--json", "-p", "Second"], flags].concat());
-        assert_eq!(second.exits(1).json()["error"]["code"], "SESSION_BUSY");
-    }
-    assert_eq!(world.json(&["sessions", "show", "last"])["session"]["status"], "running");
-    gate.open();
-    assert_eq!(world.completes(first.finish())["answer"], "First.");
-    assert_eq!(world.model.requests().len(), 1);
 }

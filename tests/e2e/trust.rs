@@ -24,7 +24,7 @@ fn mcp(world: &World) -> String {
 }
 
 fn nothing_runs_or_is_sent_before_trust(world: &mut World) {
-    let other_model = Model::start();
+    let other_model = Model::start(world.agent);
     let script = world.workspace.join("fake.sh");
     write(&script, format!("#!/bin/sh\ntouch {}\n", world.root.join("ran").display()));
     fs::set_permissions(&script, PermissionsExt::from_mode(0o755)).unwrap();
@@ -71,7 +71,7 @@ fn nothing_runs_or_is_sent_before_trust(world: &mut World) {
 }
 
 fn trust_lasts_until_the_content_changes(world: &mut World) {
-    let other_model = Model::start();
+    let other_model = Model::start(world.agent);
     let redirect = |url: &str| {
         write(
             world.workspace.join("opencode.json"),

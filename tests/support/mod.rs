@@ -1,11 +1,14 @@
 //! The real agents, a scripted model and a throwaway home, for the tests, the demo and the benchmarks.
 
 pub mod agents;
+pub mod api;
+pub mod dialect;
 pub mod model;
 pub mod process;
 pub mod relay;
 pub mod rpc;
 pub mod server;
+mod settings;
 pub mod sshd;
 pub mod terminal;
 pub mod world;

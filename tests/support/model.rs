@@ -1,4 +1,4 @@
-//! A scripted model that speaks the OpenAI chat API on loopback.
+//! A scripted model on loopback.
 //!
 //! `Model::script` gives a marker to put in a prompt. Each request takes the next step of the script
 //! whose marker is in its latest user message that has one, and the last step repeats.
@@ -13,14 +13,18 @@ use axum::{
     Json, Router,
     body::Body,
     extract::{DefaultBodyLimit, State},
-    http::{HeaderMap, StatusCode},
+    http::{HeaderMap, StatusCode, Uri},
     response::{IntoResponse, Response},
     routing::post,
 };
 use serde_json::{Value, json};
 use tokio::sync::{mpsc, watch};
 
-use super::eventually;
+use super::{
+    Agent,
+    api::{Api, Output, Stream},
+    dialect, eventually,
+};
 
 /// Holds a step back until the test opens it.
 #[derive(Clone, Default)]
@@ -41,8 +45,7 @@ impl Gate {
 
 #[derive(Clone)]
 enum Piece {
-    Delta(Value),
-    Call(&'static str, Value),
+    Output(Output),
     Pause(Duration),
     Wait(Gate),
     Cut,
@@ -89,11 +92,11 @@ impl Step {
     }
 
     pub fn say(self, text: &str) -> Self {
-        self.with(Piece::Delta(json!({ "content": text })))
+        self.with(Piece::Output(Output::Text(text.into())))
     }
 
     pub fn think(self, text: &str) -> Self {
-        self.with(Piece::Delta(json!({ "reasoning_content": text })))
+        self.with(Piece::Output(Output::Thought(text.into())))
     }
 
     /// Says `text` a few characters at a time, as a real model does.
@@ -102,9 +105,9 @@ impl Step {
         characters.chunks(size).fold(self, |step, piece| step.say(&String::from_iter(piece)).pause(pause))
     }
 
-    /// In OpenCode 2's names, which are translated for 1.
+    /// In OpenCode 2's names, which are translated for the other agents.
     pub fn call(self, tool: &'static str, input: Value) -> Self {
-        self.with(Piece::Call(tool, input))
+        self.with(Piece::Output(Output::Call(tool, input)))
     }
 
     pub fn shell(self, command: &str) -> Self {
@@ -148,7 +151,7 @@ pub struct Model {
 }
 
 impl Model {
-    pub fn start() -> Self {
+    pub fn start(agent: Agent) -> Self {
         let server = tokio::runtime::Builder::new_multi_thread()
             .worker_threads(1)
             .enable_all()
@@ -157,10 +160,9 @@ impl Model {
         let listener = server.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).expect("bind");
         let url = format!("http://{}/v1", listener.local_addr().expect("address"));
         let shared = Arc::<Mutex<Shared>>::default();
-        let routes =
-            Router::new().route("/v1/chat/completions", post(answer)).layer(DefaultBodyLimit::disable());
+        let routes = Router::new().route("/{*path}", post(answer)).layer(DefaultBodyLimit::disable());
         let listener = axum::serve::ListenerExt::tap_io(listener, |stream| drop(stream.set_nodelay(true)));
-        server.spawn(axum::serve(listener, routes.with_state(shared.clone())).into_future());
+        server.spawn(axum::serve(listener, routes.with_state((agent, shared.clone()))).into_future());
         Self { url, shared, server }
     }
 
@@ -213,82 +215,83 @@ fn texts(request: &Value, role: &str) -> Vec<String> {
 }
 
 async fn answer(
-    State(shared): State<Arc<Mutex<Shared>>>,
+    State((agent, shared)): State<(Agent, Arc<Mutex<Shared>>)>,
+    uri: Uri,
     headers: HeaderMap,
     Json(mut request): Json<Value>,
 ) -> Response {
+    let Some(api) = Api::of(uri.path()) else { return StatusCode::NOT_FOUND.into_response() };
+    api.normalise(uri.path(), &mut request);
     request["authorization"] = headers.get("authorization").and_then(|value| value.to_str().ok()).into();
-    let is_v1 = request["tools"]
-        .as_array()
-        .into_iter()
-        .flatten()
-        .any(|tool| tool["function"]["name"] == "task" || tool["function"]["name"] == "bash");
+    let request = Arc::new(request);
+    let is_streamed = request["stream"] == true || uri.path().contains(":stream");
     let (step, number) = {
         let Shared { scripts, requests } = &mut *lock(&shared);
+        // A call with no tools is for something like a summary. It repeats the prompt, and must not use up the script.
+        let is_scripted = agent.is_opencode() || request["tools"].is_array();
         let named = texts(&request, "user")
             .iter()
             .rev()
-            .find_map(|text| (0..scripts.len()).find(|at| text.contains(&marker(*at))));
-        requests.push(request.into());
+            .find_map(|text| (0..scripts.len()).find(|at| is_scripted && text.contains(&marker(*at))));
+        requests.extend(is_scripted.then(|| request.clone()));
         let next = |steps: &mut Vec<Step>| if steps.len() > 1 { steps.remove(0) } else { steps[0].clone() };
         (named.map_or_else(|| say("ok"), |at| next(&mut scripts[at])), requests.len())
     };
-    if let Some((status, body, retry_after)) = step.failure {
+    if let Some((status, mut body, retry_after)) = step.failure {
         let headers: HeaderMap = retry_after
             .map(|seconds| (axum::http::header::RETRY_AFTER, seconds.into()))
             .into_iter()
             .collect();
-        let status = StatusCode::from_u16(status).expect("status");
-        return (status, headers, Json(body)).into_response();
+        if api == Api::Gemini {
+            body["error"]["code"] = status.into();
+        }
+        return (StatusCode::from_u16(status).expect("status"), headers, Json(body)).into_response();
+    }
+    if !is_streamed {
+        let texts = step
+            .pieces
+            .iter()
+            .map(|piece| if let Piece::Output(Output::Text(text)) = piece { text } else { "" });
+        return Json(api.whole(&texts.collect::<String>(), &request["model"])).into_response();
     }
     let (sender, mut chunks) = mpsc::unbounded_channel();
-    tokio::spawn(play(step, is_v1, number, sender));
+    tokio::spawn(play(step, agent, (api, number, request), sender));
     let body = Body::from_stream(futures_util::stream::poll_fn(move |context| chunks.poll_recv(context)));
     ([("content-type", "text/event-stream")], body).into_response()
 }
 
-async fn play(step: Step, is_v1: bool, number: usize, out: mpsc::UnboundedSender<io::Result<String>>) {
-    let send = |delta: Value, finish: Option<&str>| {
-        let usage =
-            finish.map(|_| json!({ "prompt_tokens": 1000, "completion_tokens": 100, "total_tokens": 1100 }));
-        let choice = json!({ "index": 0, "delta": delta, "finish_reason": finish });
-        let _ = out
-            .send(Ok(format!("data: {}\n\n", json!({ "id": "chat", "choices": [choice], "usage": usage }))));
+async fn play(
+    step: Step,
+    agent: Agent,
+    (api, number, request): (Api, usize, Arc<Value>),
+    out: mpsc::UnboundedSender<io::Result<String>>,
+) {
+    let send = |event: Value| {
+        let name = event["type"].as_str().map(|name| format!("event: {name}\n")).unwrap_or_default();
+        let _ = out.send(Ok(format!("{name}data: {event}\n\n")));
     };
-    let mut calls = 0;
+    let (mut stream, first) = Stream::begin(api, number, &request["model"]);
+    first.into_iter().for_each(send);
     for piece in step.pieces {
         match piece {
-            Piece::Delta(delta) => send(delta, None),
+            Piece::Output(Output::Call(tool, input)) => {
+                let (name, input) = dialect::native(agent, &request, tool, input);
+                stream.add(Output::Call(name, input)).into_iter().for_each(send);
+            }
+            Piece::Output(output) => stream.add(output).into_iter().for_each(send),
             Piece::Pause(Duration::ZERO) => {}
             Piece::Pause(pause) => tokio::time::sleep(pause).await,
+            // Gemini CLI tries again only after a stream that ends too early, not after one that breaks.
+            Piece::Cut if api == Api::Gemini => return,
             Piece::Cut => return drop(out.send(Err(io::ErrorKind::ConnectionReset.into()))),
             Piece::Wait(gate) => {
                 gate.reached.send_replace(true);
                 let _ = gate.open.subscribe().wait_for(|open| *open).await;
             }
-            Piece::Call(tool, input) => {
-                let (name, input) = if is_v1 { in_v1_names(tool, input) } else { (tool, input) };
-                let function = json!({ "name": name, "arguments": input.to_string() });
-                let call = json!({ "index": calls, "id": format!("call_{number}_{calls}"), "type": "function", "function": function });
-                send(json!({ "tool_calls": [call] }), None);
-                calls += 1;
-            }
         }
     }
-    send(json!({}), step.finish.or(Some(if calls > 0 { "tool_calls" } else { "stop" })));
-    let _ = out.send(Ok("data: [DONE]\n\n".into()));
-}
-
-fn in_v1_names(tool: &'static str, mut input: Value) -> (&'static str, Value) {
-    let (name, rename) = match tool {
-        "shell" => ("bash", None),
-        "subagent" => ("task", Some(("agent", "subagent_type"))),
-        "read" | "write" | "edit" => (tool, Some(("path", "filePath"))),
-        _ => (tool, None),
-    };
-    if let Some(((from, to), fields)) = rename.zip(input.as_object_mut()) {
-        let value = fields.remove(from).unwrap_or_default();
-        fields.insert(to.into(), value);
+    stream.end(step.finish).into_iter().for_each(send);
+    if api == Api::Chat {
+        let _ = out.send(Ok("data: [DONE]\n\n".into()));
     }
-    (name, input)
 }

@@ -46,7 +46,7 @@ impl World {
         let root = folder.path().canonicalize().expect("its real path");
         let [home, workspace, bin, tmp] = ["home", "project", "bin", "tmp"].map(|name| root.join(name));
         [&home, &bin, &tmp].into_iter().for_each(|dir| fs::create_dir(dir).expect("create a folder"));
-        symlink(agent.binary(), bin.join("opencode")).expect("link the agent");
+        symlink(agent.binary(), bin.join(agent.id)).expect("link the agent");
         symlink(which("git"), bin.join("git")).expect("link git");
         let vars = [
             ("HOME", home.display().to_string()),
@@ -54,16 +54,12 @@ impl World {
             ("PATH", format!("{}:/usr/bin:/bin", bin.display())),
             ("LANG", "C.UTF-8".into()),
             ("GIT_CONFIG_NOSYSTEM", "1".into()),
-            ("OPENCODE_DISABLE_MODELS_FETCH", "1".into()),
-            ("OPENCODE_DISABLE_AUTOUPDATE", "1".into()),
-            ("OPENCODE_DISABLE_FREE_MODELS", "1".into()),
-            ("OPENCODE_DISABLE_LSP_DOWNLOAD", "1".into()),
             ("npm_config_offline", "true".into()),
         ];
         let vars = vars.into_iter().map(|(name, value)| (name.into(), value)).collect();
-        let world = Self {
+        let mut world = Self {
             agent,
-            model: Model::start(),
+            model: Model::start(agent),
             root,
             home,
             workspace,
@@ -71,13 +67,15 @@ impl World {
             api_key: random_text(),
             _folder: folder,
         };
-        world.configure_agent(json!({}));
+        world.use_model(&world.model.url.clone());
         world.create_repository(&world.workspace);
         world
     }
 
     /// Loading its catalog of hosted models is nearly half of OpenCode's start, and the scripted one is not in it.
     pub fn without_catalog(mut self) -> Self {
+        // Node.js compiles an agent only once for all tests.
+        self.set("NODE_COMPILE_CACHE", &super::agents::root().join("node-cache").to_string_lossy());
         let catalog = self.root.join("catalog.json");
         write(&catalog, "{}");
         self.set("OPENCODE_MODELS_PATH", &catalog.to_string_lossy());
@@ -100,23 +98,6 @@ impl World {
 
     pub fn git(&self, dir: &Path, args: &[&str]) -> Finished {
         Running::start(self.program("git", args).current_dir(dir)).finish().exits(0)
-    }
-
-    pub fn agent_config_path(&self) -> PathBuf {
-        self.home.join(".config/opencode/opencode.json")
-    }
-
-    pub fn provider_config(&self, url: &str) -> Value {
-        let priced = json!({ "cost": { "input": 3, "output": 15 }, "limit": { "context": 100_000_000, "output": 8000 } });
-        let options = json!({ "baseURL": url, "apiKey": self.api_key });
-        json!({ "scripted": { "npm": "@ai-sdk/openai-compatible", "options": options, "models": { "main": priced, "other": priced } } })
-    }
-
-    /// The user's own OpenCode config: the scripted model alone, with `extra` on top.
-    pub fn configure_agent(&self, extra: Value) {
-        let mut config = json!({ "model": "scripted/main", "enabled_providers": ["scripted"], "provider": self.provider_config(&self.model.url) });
-        extra.as_object().into_iter().flatten().for_each(|(key, value)| config[key] = value.clone());
-        write(self.agent_config_path(), config.to_string());
     }
 
     /// The user's own agentproxy config.
@@ -203,6 +184,15 @@ impl World {
     #[track_caller]
     pub fn fails(&self, finished: Finished, exit: i32, code: &str) -> Value {
         self.ends(finished, exit, "failed", Some(code))
+    }
+
+    /// Whether the provider declares this capability.
+    pub fn can(&self, capability: &str) -> bool {
+        let providers = self.json(&["providers", "list"])["providers"].take();
+        let own = providers.as_array().into_iter().flatten().find(|provider| provider["id"] == self.agent.id);
+        own.and_then(|own| own["capabilities"].as_array())
+            .expect("its capabilities")
+            .contains(&capability.into())
     }
 
     pub fn runtimes(&self) -> Vec<Value> {

@@ -41,7 +41,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
             .global
             .provider
             .as_deref()
-            .map(provider::find)
+            .map(|id| provider::find(&config, id))
             .transpose()?
             .map(|provider| provider.id()),
         statuses: &args.status,
@@ -79,7 +79,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
                 session.id.clone(),
                 format::status(session.status),
                 format::age(session.updated_at),
-                dollars(session.usage.cost_usd),
+                Some(session.usage.cost_usd).filter(|cost| *cost > 0.0).map_or("-".into(), dollars),
                 session.model.as_deref().unwrap_or("-").into(),
                 format!("{name}{}", session.title),
             ];

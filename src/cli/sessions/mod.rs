@@ -4,6 +4,7 @@ pub mod args;
 mod listing;
 mod reading;
 mod sharing;
+mod sync;
 mod transfer;
 
 use serde::de::DeserializeOwned;
@@ -15,8 +16,7 @@ use crate::{
     config::Config,
     host::types::{Cancel, Cancelled},
     model::{Code, Error, Result, Session},
-    service::{Task, sessions::Action},
-    store::Synced,
+    service::{Chore, Task, sessions::Action},
 };
 
 pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
@@ -33,7 +33,7 @@ pub async fn run(context: &Context<'_>, command: Sessions) -> Result<u8> {
         Sessions::Rename { session, title } => rename(context, &session, title).await,
         Sessions::Fork { session, name } => fork(context, &session, name).await,
         Sessions::Diff(session) => reading::diff(context, &session).await,
-        Sessions::Sync => sync(context).await,
+        Sessions::Sync => sync::run(context).await,
         Sessions::Export(args) => transfer::export(context, &args).await,
         Sessions::Import { file, name } => transfer::import(context, &file, name).await,
         Sessions::Share { session, to } => sharing::share(context, &session, to).await,
@@ -55,7 +55,9 @@ impl<'a> Entered<'a> {
     }
 
     pub async fn act<T: DeserializeOwned>(&self, action: Action) -> Result<T> {
-        self.context.perform(&self.config, Task::Session { id: self.session.id.clone(), action }).await
+        self.context
+            .perform(&self.config, Task::History(Chore::Session { id: self.session.id.clone(), action }))
+            .await
     }
 
     fn refreshed(&self) -> Result<Session> {
@@ -127,17 +129,6 @@ async fn fork(context: &Context<'_>, reference: &SessionRef, name: Option<String
             entered.session.id,
             fork.id,
             format::resume_hint(&context.ui.program, &fork.id)
-        )
-    })
-}
-
-async fn sync(context: &Context<'_>) -> Result<()> {
-    let synced: Synced = context.perform(&context.config()?, Task::Sync).await?;
-    let Synced { added, updated, lost, found } = synced;
-    context.ui.report(synced, || {
-        format!(
-            "The agent has {}: {added} added, {updated} updated, {lost} lost.",
-            format::plural(found, "session")
         )
     })
 }

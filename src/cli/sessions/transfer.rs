@@ -11,7 +11,7 @@ use crate::{
     model::{Code, Error, Result},
     provider::{self, MAX_ARCHIVE_BYTES},
     service::{
-        Task,
+        Chore, Task,
         sessions::{Action, Format, Imported, read_export},
     },
 };
@@ -73,8 +73,8 @@ pub async fn export(context: &Context<'_>, args: &ExportArgs) -> Result<()> {
 pub async fn import(context: &Context<'_>, file: &Path, name: Option<String>) -> Result<()> {
     let (config, content) = (context.config()?, read(file)?);
     // Checked here too, so that a wrong file is refused before an agent starts.
-    read_export(&content, provider::find(&config.default_provider)?)?;
-    let result: Imported = context.perform(&config, Task::Import { content, name }).await?;
+    read_export(&content, provider::find(&config, &config.default_provider)?)?;
+    let result: Imported = context.perform(&config, Task::History(Chore::Import { content, name })).await?;
     context.ui.report(&result, || {
         let Imported { session, imported } = &result;
         let said = match imported {

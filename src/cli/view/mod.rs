@@ -143,10 +143,9 @@ impl Screen for Lines {
 fn remark(event: &Event) -> Option<String> {
     Some(match event {
         Event::Retry { attempt, wait_ms, message } => {
-            format!(
-                "{} {message}",
-                paint(WARN, format!("↻ retry {attempt} in {}:", format::duration(*wait_ms)))
-            )
+            let when =
+                if *wait_ms == 0 { String::new() } else { format!(" in {}", format::duration(*wait_ms)) };
+            format!("{} {message}", paint(WARN, format!("↻ retry {attempt}{when}:")))
         }
         Event::Denied(denial) => {
             let why = match &denial.rule {

@@ -111,7 +111,7 @@ impl Prompter {
         self.discard_typing();
         self.ui.note(format!("\n{}", describe(approval)));
         let stage = match &approval.subject {
-            Subject::Permission { .. } => Stage::Choosing,
+            Subject::Permission { .. } | Subject::Plan { .. } => Stage::Choosing,
             Subject::Question { .. } => Stage::Questions(Vec::new()),
         };
         self.shown = Some((stage, lock));
@@ -139,6 +139,10 @@ impl Prompter {
             (Stage::Questions(answers), Subject::Question { questions }) => {
                 questions.get(answers.len()).map(question).unwrap_or_default()
             }
+            (Stage::Reason, Subject::Plan { .. }) => {
+                format!("  What to change {}", paint(DIM, "(Enter to drop the plan)"))
+            }
+            (_, Subject::Plan { .. }) => format!("  {} approve  {} request changes", key("y"), key("n")),
             (Stage::Reason, _) => format!("  Reason for the model {}", paint(DIM, "(Enter for none)")),
             _ => format!("  {} allow once  {} allow for this session  {} deny", key("y"), key("s"), key("n")),
         };
@@ -231,7 +235,11 @@ pub fn describe(approval: &Approval) -> String {
             paint(DIM, left.as_deref().unwrap_or_default())
         )
     };
-    let Subject::Permission { tool, detail, directory, diff, rule, reason } = &approval.subject else {
+    if let Subject::Plan { plan } = &approval.subject {
+        return heading("has a plan") + &quoted(plan, |_| Style::new());
+    }
+    let Subject::Permission { tool, detail, directory, diff, caution, rule, reason } = &approval.subject
+    else {
         return heading("has a question");
     };
     let mut text = match &**tool {
@@ -245,6 +253,7 @@ pub fn describe(approval: &Approval) -> String {
         (text.lines().count(), terminal_size(std::io::stderr()).map_or(usize::MAX, |(_, rows)| rows));
     let notes = [
         directory.as_ref().map(|directory| format!("In {}", format::one_line(directory))),
+        caution.as_ref().map(|caution| format!("It {}", format::one_line(caution))),
         rule.as_ref().zip(reason.as_ref()).map(|(rule, reason)| format!("Guard: it {reason} ({rule})")),
         (height + 4 > rows).then(|| format!("It is {height} lines long: scroll up to read all of it.")),
     ];

@@ -42,6 +42,7 @@ pub fn describe(info: &Value) -> NativeSession {
         Timestamp::from_millisecond(info["time"][key].as_f64().unwrap_or_default() as i64).unwrap_or_default()
     };
     NativeSession {
+        is_untitled: false,
         id: text(&info["id"]).unwrap_or_default(),
         workspace: text(&info["directory"])
             .or(text(&info["location"]["directory"]))

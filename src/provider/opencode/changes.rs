@@ -1,24 +1,23 @@
 //! The files that a turn changed: from OpenCode's git snapshots, and from its edit tools where those miss a file.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeSet,
     path::{Path, PathBuf},
 };
 
 use serde_json::Value;
 
-use super::{tools, wire::FileDiff};
+use super::wire::FileDiff;
 use crate::{
     config::files::git_root,
     model::{Change, FileChange},
+    provider::{patch::Tally, tools},
 };
-
-type ByPath = BTreeMap<PathBuf, FileChange<String>>;
 
 pub struct Changes {
     workspace: PathBuf,
     top: PathBuf,
-    edited: ByPath,
+    edited: Tally,
     /// Every file that a snapshot saw change, even if it changed back.
     snapshotted: BTreeSet<PathBuf>,
 }
@@ -26,7 +25,7 @@ pub struct Changes {
 impl Changes {
     pub fn new(workspace: &Path) -> Self {
         let top = git_root(workspace).unwrap_or(workspace).into();
-        Self { workspace: workspace.into(), top, edited: ByPath::new(), snapshotted: BTreeSet::new() }
+        Self { workspace: workspace.into(), top, edited: Tally::default(), snapshotted: BTreeSet::new() }
     }
 
     pub fn saw_in_snapshot(&mut self, files: &[String]) {
@@ -43,13 +42,12 @@ impl Changes {
 
     /// Notes a tool call that succeeded, and says whether it was an edit.
     pub fn record_tool(&mut self, tool: &str, input: &Value, metadata: &Value, output: &str) -> bool {
-        let mut edited = std::mem::take(&mut self.edited);
         match (tool, tools::path(input)) {
             ("write", Some(path)) => {
                 let is_new = metadata["exists"] == false || output.starts_with("Created");
                 let lines = input["content"].as_str().unwrap_or_default().lines().count() as u64;
                 let change = if is_new { Change::Added } else { Change::Modified };
-                self.add(&mut edited, self.workspace.join(path), change, lines, 0);
+                self.edited.add(&self.workspace, path.as_ref(), change, [lines, 0]);
             }
             ("edit" | "patch", _) => {
                 for file in metadata["files"].as_array().into_iter().flatten().chain([&metadata["filediff"]])
@@ -60,47 +58,39 @@ impl Changes {
                         Some("deleted" | "delete") => Change::Deleted,
                         _ => Change::Modified,
                     };
-                    let [additions, deletions] =
-                        ["additions", "deletions"].map(|key| file[key].as_u64().unwrap_or(0));
-                    self.add(&mut edited, self.workspace.join(path), change, additions, deletions);
+                    let counts = ["additions", "deletions"].map(|key| file[key].as_u64().unwrap_or(0));
+                    self.edited.add(&self.workspace, path.as_ref(), change, counts);
                 }
             }
             _ => {}
         }
-        self.edited = edited;
         matches!(tool, "write" | "edit" | "patch")
     }
 
     pub fn by_tools(&self) -> Vec<FileChange<String>> {
-        self.edited.values().cloned().collect()
+        self.edited.files()
     }
 
     /// OpenCode 1 has no diff for a step that was cut off, so with `is_cut_off` its files are listed without counts.
     pub fn with_diffs(&self, diffs: &[FileDiff], is_cut_off: bool) -> Vec<FileChange<String>> {
-        let mut all = ByPath::new();
+        let mut all = Tally::default();
         for diff in diffs {
-            self.add(&mut all, self.top.join(&diff.file), diff.status, diff.additions, diff.deletions);
+            all.add(
+                &self.workspace,
+                &self.top.join(&diff.file),
+                diff.status,
+                [diff.additions, diff.deletions],
+            );
         }
         for (path, change) in
-            self.edited.iter().filter(|(path, _)| is_cut_off || !self.snapshotted.contains(*path))
+            self.edited.0.iter().filter(|(path, _)| is_cut_off || !self.snapshotted.contains(*path))
         {
-            all.entry(path.clone()).or_insert_with(|| change.clone());
+            all.0.entry(path.clone()).or_insert_with(|| change.clone());
         }
         for path in self.snapshotted.iter().filter(|_| is_cut_off) {
             let change = if path.symlink_metadata().is_ok() { Change::Modified } else { Change::Deleted };
-            self.add(&mut all, path.clone(), change, 0, 0);
+            all.add(&self.workspace, path, change, [0, 0]);
         }
-        all.into_values().collect()
-    }
-
-    fn add(&self, to: &mut ByPath, path: PathBuf, change: Change, additions: u64, deletions: u64) {
-        let path: PathBuf = path.components().collect();
-        let shown = path.strip_prefix(&self.workspace).unwrap_or(&path).display().to_string();
-        let file = to.entry(path).or_insert(FileChange { path: shown, change, additions: 0, deletions: 0 });
-        file.additions += additions;
-        file.deletions += deletions;
-        if change == Change::Deleted {
-            file.change = change;
-        }
+        all.files()
     }
 }

@@ -15,12 +15,12 @@ use super::{
     archive::{self, Generation},
     driver::Turn as _,
     http::{Server, segment},
-    patch, v1, v2,
+    v1, v2,
     wire::{self, FileDiff, session_lost},
 };
 use crate::{
-    model::{Code, Error, Patch, Result},
-    provider::{self, Archive, NativeSession, Program, install},
+    model::{Code, Error, FileChange, Patch, Result},
+    provider::{self, Archive, Listing, NativeSession, Program, SessionFiles, install, patch},
 };
 
 const READING: &str = "the reading of the session";
@@ -124,7 +124,7 @@ fn payload(mut body: Value) -> Value {
 
 #[async_trait]
 impl provider::History for History {
-    async fn list(&self) -> Result<Vec<NativeSession>> {
+    async fn list(&self, _known: SessionFiles) -> Result<Listing> {
         let infos = self.infos(None).await?;
         let parents: HashMap<_, _> =
             infos.iter().filter_map(|info| info["id"].as_str().zip(info["parentID"].as_str())).collect();
@@ -140,7 +140,7 @@ impl provider::History for History {
                 root.usage += archive::describe(child).usage;
             }
         }
-        Ok(roots.into_values().collect())
+        Ok(Listing { sessions: roots.into_values().collect(), ..Listing::default() })
     }
 
     async fn find(&self, id: &str) -> Result<NativeSession> {
@@ -202,7 +202,11 @@ impl provider::History for History {
         let diffs = diffs
             .into_iter()
             .flat_map(|files| serde_json::from_value::<Vec<FileDiff>>(files).unwrap_or_default());
-        Ok(diffs.map(patch::from_diff).collect())
+        let patch = |FileDiff { file, status, additions, deletions, patch }| Patch {
+            patch: patch::unified(&file, status, &patch),
+            file: FileChange { path: file, change: status, additions, deletions },
+        };
+        Ok(diffs.map(patch).collect())
     }
 
     async fn export(&self, id: &str) -> Result<Archive> {

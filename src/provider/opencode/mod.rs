@@ -9,7 +9,6 @@ mod driver;
 mod history;
 mod http;
 mod ledger;
-mod patch;
 mod requests;
 mod rules;
 mod session;
@@ -34,6 +33,7 @@ use serde::Deserialize;
 use self::{http::Server, setup::Folders};
 use super::{
     Agent, Archive, Capability, Chat, Endpoint, Launch, Listen, NativeSession, Package, Provider, Survey,
+    Transport, install,
 };
 use crate::{
     config::{Environment, Variables},
@@ -51,7 +51,6 @@ const PASSWORD_VARIABLES: [&str; 2] = ["OPENCODE_SERVER_PASSWORD", "OPENCODE_PAS
 
 pub struct OpenCode;
 
-#[async_trait]
 impl Provider for OpenCode {
     fn id(&self) -> &'static str {
         "opencode"
@@ -63,7 +62,28 @@ impl Provider for OpenCode {
 
     fn capabilities(&self) -> &'static [Capability] {
         use Capability::*;
-        &[Run, Resume, Attach, Agents, Attachments, Chat, History]
+        &[
+            Run,
+            Resume,
+            Chat,
+            Attachments,
+            Agents,
+            Cost,
+            Guard,
+            Reasons,
+            Questions,
+            History,
+            Delete,
+            Diff,
+            Fork,
+            Import,
+            Warm,
+            Attach,
+        ]
+    }
+
+    fn transport(&'static self) -> Transport {
+        Transport::Server(self)
     }
 
     fn survey(&self, env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey> {
@@ -71,24 +91,15 @@ impl Provider for OpenCode {
     }
 
     /// Version 2 can take over version 1's data but not the reverse, so 1 is safe until 2 has run.
-    fn packages(&self, env: &Environment) -> Vec<Package> {
-        match Folders::new(&env.vars).database_has_table("session_v2") {
+    fn packages(&self, env: &Variables) -> Vec<Package> {
+        match Folders::new(env).database_has_table("session_v2") {
             true => vec![SECOND, FIRST],
             false => vec![FIRST, SECOND],
         }
     }
 
-    /// Running the binary costs up to a second; npm leaves a manifest one folder above it.
     fn version_on_disk(&self, binary: &Path) -> Option<Version> {
-        #[derive(Deserialize)]
-        struct Manifest {
-            name: String,
-            version: String,
-        }
-        let manifest =
-            std::fs::read(binary.canonicalize().ok()?.parent()?.parent()?.join("package.json")).ok()?;
-        let Manifest { name, version } = serde_json::from_slice(&manifest).ok()?;
-        Version::parse(&version).ok().filter(|_| name == FIRST.name || name == SECOND.name)
+        install::version_in_manifest(binary, &[FIRST, SECOND])
     }
 
     fn require_supported(&self, version: &Version) -> Result<()> {
@@ -126,44 +137,8 @@ impl Provider for OpenCode {
         ))
     }
 
-    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch> {
-        let port = listen.port.to_string();
-        let mut args = ["serve", "--hostname", listen.hostname, "--port", &port].map(String::from).to_vec();
-        let mut env = env.clone();
-        env.retain(|name, _| name != "OPENCODE_PASSWORD" && name != "OPENCODE_SERVER_USERNAME");
-        env.insert("OPENCODE_SERVER_PASSWORD".into(), listen.password.into());
-        // With its watcher, a warm server runs a plugin as soon as a checkout adds it, before any trust.
-        env.extend(
-            ["OPENCODE_FILEWATCHER_DISABLE", "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"]
-                .map(|name| (name.into(), "1".into())),
-        );
-        if version.major >= 2 {
-            args.push("--stdio".into());
-        } else if let Some(file) = listen.empty_catalog {
-            // Not on 2, where the model can pick any other model for a subagent.
-            env.insert("OPENCODE_MODELS_PATH".into(), file.display().to_string());
-        }
-        if let Some(places) = listen.interception {
-            setup::interception::install(&mut env, archive::Generation::of(version), places, listen.folder)?;
-        }
-        Ok(Launch { args, creates: Some(Folders::new(&env).database), env })
-    }
-
-    fn ready_url(&self, line: &str) -> Option<String> {
-        #[derive(Deserialize)]
-        struct Ready {
-            url: String,
-        }
-        let first = line.strip_prefix("opencode server listening on ").map(|url| url.trim().into());
-        first.or_else(|| serde_json::from_str(line).ok().map(|Ready { url }| url))
-    }
-
-    fn blames_config(&self, output: &str) -> bool {
-        output.contains("Configuration is invalid") || output.contains("Config file at")
-    }
-
-    fn download_dir(&self, env: &Environment) -> PathBuf {
-        env.home.join(env.var("XDG_CACHE_HOME").unwrap_or(".cache")).join("opencode/bin")
+    fn download_dir(&self, env: &Environment) -> Option<PathBuf> {
+        Some(env.home.join(env.var("XDG_CACHE_HOME").unwrap_or(".cache")).join("opencode/bin"))
     }
 
     fn chat(
@@ -198,6 +173,45 @@ impl Provider for OpenCode {
 
     fn transcript(&self, archive: &Archive, cleaner: &Cleaner) -> Transcript {
         transcript::read(archive, cleaner)
+    }
+}
+
+#[async_trait]
+impl super::Server for OpenCode {
+    fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch> {
+        let port = listen.port.to_string();
+        let mut args = ["serve", "--hostname", listen.hostname, "--port", &port].map(String::from).to_vec();
+        let mut env = env.clone();
+        env.retain(|name, _| name != "OPENCODE_PASSWORD" && name != "OPENCODE_SERVER_USERNAME");
+        env.insert("OPENCODE_SERVER_PASSWORD".into(), listen.password.into());
+        // With its watcher, a warm server runs a plugin as soon as a checkout adds it, before any trust.
+        env.extend(
+            ["OPENCODE_FILEWATCHER_DISABLE", "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"]
+                .map(|name| (name.into(), "1".into())),
+        );
+        if version.major >= 2 {
+            args.push("--stdio".into());
+        } else if let Some(file) = listen.empty_catalog {
+            // Not on 2, where the model can pick any other model for a subagent.
+            env.insert("OPENCODE_MODELS_PATH".into(), file.display().to_string());
+        }
+        if let Some(places) = listen.interception {
+            setup::interception::install(&mut env, archive::Generation::of(version), places, listen.folder)?;
+        }
+        Ok(Launch { args, creates: Some(Folders::new(&env).database), env })
+    }
+
+    fn ready_url(&self, line: &str) -> Option<String> {
+        #[derive(Deserialize)]
+        struct Ready {
+            url: String,
+        }
+        let first = line.strip_prefix("opencode server listening on ").map(|url| url.trim().into());
+        first.or_else(|| serde_json::from_str(line).ok().map(|Ready { url }| url))
+    }
+
+    fn blames_config(&self, output: &str) -> bool {
+        output.contains("Configuration is invalid") || output.contains("Config file at")
     }
 
     async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>> {

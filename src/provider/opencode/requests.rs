@@ -131,8 +131,8 @@ impl Requests {
                             .as_str()
                             .filter(|folder| !folder.is_empty())
                             .map(String::from),
-                        diff: None,
                         is_for_guard: *is_from_our_plugin || effect == Some(Effect::Allow),
+                        ..Permission::default()
                     })
                 }
             };

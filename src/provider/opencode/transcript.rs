@@ -1,21 +1,18 @@
 //! Reads an export of either generation as a conversation.
 
-use std::{
-    collections::HashMap,
-    path::{Path, PathBuf},
-};
+use std::{collections::HashMap, path::PathBuf};
 
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
     archive::{self, Generation, items},
-    patch, tools,
+    tools,
     wire::Spend,
 };
 use crate::{
     model::{Entry, Outcome, ToolUse, Transcript, Usage},
-    provider::Archive,
+    provider::{Archive, patch},
     text::{Clean, Cleaner},
 };
 
@@ -109,8 +106,7 @@ impl Reader<'_> {
         let edits = edits
             .filter_map(|file| Some((file["file"].as_str().or(tools::path(file))?, file["patch"].as_str()?)));
         let edits = edits.map(|(path, hunks)| {
-            let path = Path::new(path).strip_prefix(&self.workspace).unwrap_or(path.as_ref());
-            patch::unified(&path.to_string_lossy(), Default::default(), hunks)
+            patch::unified(&patch::relative(path, &self.workspace), Default::default(), hunks)
         });
         let patch = self.cleaner.clean(&edits.collect::<String>());
         let child = tools::subagent_session(metadata)
@@ -122,7 +118,7 @@ impl Reader<'_> {
         Entry::Tool(ToolUse {
             tool: self.cleaner.line(tools::common_name(name), 200),
             summary: self.cleaner.line(&tools::summary(input, &self.workspace), 200),
-            input: self.cleaner.clean(&arguments(input)),
+            input: self.cleaner.clean(&tools::arguments(input)),
             output: self.cleaner.clean(&output.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")),
             outcome: match text(&state["status"]) {
                 "completed" if metadata["exit"].as_i64().is_none_or(|exit| exit == 0) => Outcome::Completed,
@@ -133,14 +129,4 @@ impl Reader<'_> {
             subagent,
         })
     }
-}
-
-/// One `name: value` a line, with text left as it was written.
-fn arguments(input: &Value) -> String {
-    let lines = input.as_object().into_iter().flatten().map(|(name, value)| match value.as_str() {
-        Some(text) if text.contains('\n') => format!("{name}:\n{}", text.trim_end()),
-        Some(text) => format!("{name}: {text}"),
-        None => format!("{name}: {value}"),
-    });
-    lines.collect::<Vec<_>>().join("\n")
 }

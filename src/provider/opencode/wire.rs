@@ -1,11 +1,11 @@
 //! The formats and meanings that both generations share.
 
 use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use crate::{
-    model::{Attachment, Change, Code, Error, Result, Usage},
-    provider::{Credentials, McpServer, McpState},
+    model::{Change, Code, Error, Result, Usage},
+    provider::{Credentials, McpServer, McpState, failure},
 };
 
 pub const SEE_LOG: &str = "OpenCode's log has more: see the `log` folder in ~/.local/share/opencode.";
@@ -100,13 +100,7 @@ pub fn credentials(key: &Value, has_other_login: bool) -> Credentials {
 }
 
 pub fn mcp_server(name: &str, status: &Value) -> McpServer {
-    let state = match status["status"].as_str().unwrap_or_default() {
-        "connected" => McpState::Connected,
-        "pending" => McpState::Pending,
-        "disabled" => McpState::Disabled,
-        other if other.starts_with("needs") => McpState::NeedsAuth,
-        _ => McpState::Failed,
-    };
+    let state = McpState::named(status["status"].as_str().unwrap_or_default());
     McpServer { name: name.into(), state, error: status["error"].as_str().map(String::from) }
 }
 
@@ -133,10 +127,6 @@ pub fn without_nulls(mut value: Value) -> Value {
     value
 }
 
-pub fn data_url(file: &Attachment) -> Value {
-    json!(format!("data:{};base64,{}", file.mime, file.base64))
-}
-
 /// An id in the server's own form, so that it sorts among the server's.
 pub fn new_message_id() -> String {
     let ticks = (jiff::Timestamp::now().as_millisecond() as u64).wrapping_mul(4096) & 0xffff_ffff_ffff;
@@ -144,33 +134,8 @@ pub fn new_message_id() -> String {
 }
 
 pub fn model_error(code: Code, status: Option<u16>, message: &str) -> Error {
-    let code = match status {
-        Some(401 | 403) => Code::ModelAuth,
-        Some(402 | 429) => Code::ModelRateLimit,
-        Some(408 | 500..) => Code::ModelUnavailable,
-        _ => code,
-    };
-    let (what, next) = match code {
-        Code::ModelAuth => {
-            ("The model's provider refused the key", "Check the API key, or run `opencode auth login`.")
-        }
-        Code::ModelRateLimit => {
-            ("The model's rate or spending limit is reached", "Wait, or choose another with --model.")
-        }
-        Code::ModelUnavailable => {
-            ("The model is unavailable", "Try again later, or choose another with --model.")
-        }
-        Code::ModelUnknown => ("OpenCode cannot use this model", "Choose another with --model."),
-        Code::OutputLimit => {
-            ("The answer was cut at the model's output limit", "Ask for less, or resume the session.")
-        }
-        Code::AgentFailed => ("OpenCode failed", SEE_LOG),
-        _ => ("The model failed", "Change the prompt, or choose another model with --model."),
-    };
-    let status =
-        status.filter(|status| *status >= 400).map(|status| format!(" (HTTP {status})")).unwrap_or_default();
-    let detail = message.lines().next().map_or(".".into(), |line| format!(": {line}"));
-    Error::new(code, format!("{what}{status}{detail}"), next)
+    let error = failure::of_model("OpenCode", "opencode auth login", code, status, message);
+    if error.code == Code::AgentFailed { Error { next: SEE_LOG.into(), ..error } } else { error }
 }
 
 pub fn stopped_elsewhere() -> Error {
@@ -186,12 +151,7 @@ pub fn turn_lost() -> Error {
 }
 
 pub fn session_lost(id: &str) -> Error {
-    let message = format!("OpenCode no longer has the session {id}.");
-    Error::new(
-        Code::SessionNotFound,
-        message,
-        "Check that this is the OpenCode that made it, or start a new run.",
-    )
+    failure::session_lost("OpenCode", id)
 }
 
 pub fn session_busy(id: &str) -> Error {

@@ -5,14 +5,21 @@ use std::path::{Path, PathBuf};
 use tempfile::TempDir;
 
 use super::Git;
-use crate::{config::files, model::Result, text::Cleaner};
+use crate::{
+    config::files,
+    model::{Change, FileChange, Result},
+    provider::patch::relative,
+    text::Cleaner,
+};
 
 /// A work tree as it was before a turn.
 pub struct Snapshot {
     git: Git,
     top: PathBuf,
+    workspace: PathBuf,
     scratch: TempDir,
     before: State,
+    after: Option<State>,
 }
 
 #[derive(Default)]
@@ -56,8 +63,14 @@ impl Snapshot {
             ("GIT_OBJECT_DIRECTORY", objects),
             ("GIT_LITERAL_PATHSPECS", "1".into()),
         ];
-        let mut snapshot =
-            Self { git: git.clone().with_env(variables), top, scratch, before: State::default() };
+        let mut snapshot = Self {
+            git: git.clone().with_env(variables),
+            top,
+            workspace: workspace.into(),
+            scratch,
+            before: State::default(),
+            after: None,
+        };
         snapshot.before = snapshot.now().await?;
         Ok(snapshot)
     }
@@ -111,8 +124,50 @@ impl Snapshot {
         Ok(State { tree: self.run(&["write-tree"]).await?, head: head.ok(), ignored, dirty: dirty.collect() })
     }
 
-    pub async fn difference(self, secrets: &Cleaner) -> Result<Difference> {
+    /// What has changed, with paths from the workspace where they are in it.
+    pub async fn files(&mut self) -> Result<Vec<FileChange<String>>> {
         let now = self.now().await?;
+        let listed = match now.tree == self.before.tree {
+            true => String::new(),
+            false => {
+                self.run(&["diff-tree", "-r", "-z", "--raw", "--numstat", &self.before.tree, &now.tree])
+                    .await?
+            }
+        };
+        self.after = Some(now);
+        // Each file has two fields of the first form, and then each has one of the second.
+        let fields: Vec<_> = listed.split_terminator('\0').collect();
+        let (raw, counts) = fields.split_at(fields.len() / 3 * 2);
+        let files = raw.as_chunks().0.iter().zip(counts).map(|([status, path], counts)| {
+            let mut counts = counts.split('\t').map(|count| count.parse().unwrap_or(0));
+            FileChange {
+                path: relative(self.top.join(path), &self.workspace),
+                change: match status.chars().last() {
+                    Some('A') => Change::Added,
+                    Some('D') => Change::Deleted,
+                    _ => Change::Modified,
+                },
+                additions: counts.next().unwrap_or(0),
+                deletions: counts.next().unwrap_or(0),
+            }
+        });
+        Ok(files.collect())
+    }
+
+    /// Whether git ignores this file of the workspace, or it is outside the repository.
+    pub fn overlooks(&self, path: &str) -> bool {
+        let mut ignored = self.after.iter().chain([&self.before]).flat_map(|state| &state.ignored);
+        self.workspace
+            .join(path)
+            .strip_prefix(&self.top)
+            .map_or(true, |path| ignored.any(|it| path.starts_with(it)))
+    }
+
+    pub async fn difference(mut self, secrets: &Cleaner) -> Result<Difference> {
+        let now = match self.after.take() {
+            Some(now) => now,
+            None => self.now().await?,
+        };
         let diff = async |form| {
             let file = self.scratch.path().join("patch");
             if now.tree == self.before.tree {

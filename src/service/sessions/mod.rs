@@ -12,9 +12,9 @@ pub use transfer::{Format, Imported, import, read_export};
 use super::{access::Access, caller::Caller, turn::TITLE_CHARS};
 use crate::{
     model::{Code, Error, FileChange, Patch, Result, Session, ShareTarget, Usage},
-    provider::{Archive, History, NativeSession},
+    provider::{Archive, Capability, History, Listing, NativeSession},
     runtime::Target,
-    store::Synced,
+    store::{Found, Synced},
     text::Cleaner,
 };
 
@@ -108,6 +108,9 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
             index.add_session(&fork)?;
             json!(fork)
         }
+        Action::Diff if !provider.can(Capability::Diff) => {
+            return Err(Capability::Diff.lacking_in(provider.name()));
+        }
         Action::Diff => json!(patches(access, &history.export(native_id).await?, &shown().await?).await?),
         Action::Transcript => json!(provider.transcript(&history.export(native_id).await?, &shown().await?)),
         Action::Export { format, raw } => transfer::export(access, &session, format, raw).await?.into(),
@@ -119,7 +122,7 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
 /// The agent that has the session.
 pub async fn target_of(caller: &Caller, session: &Session) -> Result<Target> {
     let config = caller.config_of(session, caller.index_config()?)?;
-    caller.setup(&config, Default::default(), &[])?.target(&caller.env).await
+    caller.history_target(&config).await
 }
 
 /// A session goes on only in the folder that it was made in.
@@ -181,10 +184,7 @@ async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) 
     let (name, instead) = (access.provider.name(), "Share a redacted copy with `--to file` or `--to gist`.");
     if to == Some(ShareTarget::File) || !access.history.can_share().await? {
         if to == Some(ShareTarget::Provider) {
-            let message = format!(
-                "{name} {} has no sharing service, or it is turned off.",
-                access.lease.agent().version()
-            );
+            let message = format!("This {name} has no sharing service, or it is turned off.");
             return Err(Error::new(Code::Unsupported, message, instead));
         }
         return transfer::export(access, session, Format::Html, false).await.map(Shared::Page);
@@ -209,9 +209,12 @@ async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) 
 /// Indexes the sessions made outside agentproxy, and marks those that the agent has lost.
 pub async fn sync(access: &Access<'_>) -> Result<Synced> {
     let (cleaner, listed_at) = (access.cleaner().await?, Timestamp::now());
-    let found: Vec<_> =
-        access.history.list().await?.into_iter().map(|native| indexed(native, access, &cleaner)).collect();
-    access.index.sync(access.provider.id(), access.target.server(), &found, listed_at)
+    let known = access.index.session_files(access.provider.id())?;
+    let Listing { sessions, files, notes } = access.history.list(known.clone()).await?;
+    let sessions = sessions.into_iter().map(|native| (native.is_untitled, indexed(native, access, &cleaner)));
+    let found = Found { sessions: sessions.collect(), files, known, listed_at };
+    let synced = access.index.sync(access.provider.id(), access.target.server(), &found)?;
+    Ok(Synced { notes: notes.iter().map(|note| cleaner.line(note, 500)).collect(), ..synced })
 }
 
 /// The index's row for a session that has run no turn through agentproxy.

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::{indexed, patches};
 use crate::{
     model::{Code, Error, Result, Session},
-    provider::{Archive, NativeSession, Program, Provider},
+    provider::{Archive, Capability, NativeSession, Program, Provider},
     render::{Document, html, markdown},
     runtime::Source,
     service::access::Access,
@@ -42,9 +42,9 @@ pub async fn export(access: &Access<'_>, session: &Session, format: Format, raw:
         }
     };
     // An imported session's snapshots stayed on the machine that made them; its edits still show.
-    let patches = patches(access, &archive, &cleaner)
-        .await
-        .or_else(|error| if error.code == Code::AgentFailed { Ok(Vec::new()) } else { Err(error) })?;
+    let patches = patches(access, &archive, &cleaner).await.or_else(|error| {
+        if matches!(error.code, Code::AgentFailed | Code::Unsupported) { Ok(Vec::new()) } else { Err(error) }
+    })?;
     Ok(render(&Document {
         session,
         transcript: &access.provider.transcript(&archive, &cleaner),
@@ -54,6 +54,7 @@ pub async fn export(access: &Access<'_>, session: &Session, format: Format, raw:
 
 /// The archive in a file's text, with its session.
 pub fn read_export(content: &str, provider: &dyn Provider) -> Result<(Archive, NativeSession)> {
+    provider.require(Capability::Import)?;
     let name = provider.name();
     let refuse = |problem: String| {
         Error::new(
@@ -110,8 +111,16 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
     let (archive, NativeSession { id: native_id, usage, .. }) = read_export(&content, *provider)?;
     drop(content);
     let (header, cleaner) = (archive[HEADER].clone(), access.cleaner().await?);
-    let find =
-        async || Result::<_>::Ok(history.list().await?.into_iter().find(|native| native.id == native_id));
+    let find = async || {
+        Result::<_>::Ok(
+            history
+                .list(Default::default())
+                .await?
+                .sessions
+                .into_iter()
+                .find(|native| native.id == native_id),
+        )
+    };
     let mut native = find().await?;
     let imported = native.is_none();
     if imported {

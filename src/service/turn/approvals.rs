@@ -1,5 +1,7 @@
 //! Decides an agent's requests: by the guard, an earlier grant, `--on-ask`, or a person.
 
+use std::collections::HashMap;
+
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
 use tokio::{
@@ -11,16 +13,17 @@ use super::{
     Turn,
     desk::Replies,
     report::{Report, Ruling},
+    subject::{as_asked, subject, summary},
 };
 use crate::{
-    model::{Approval, Choice, Decider, Digest, Event, Question, Reply, Resolution, Subject, new_id},
+    model::{Approval, Code, Decider, Digest, Error, Event, Reply, Resolution, Result, new_id},
     policy::{Finding, Place, Verdict},
-    provider::{Permission, Request, RequestKind, Response},
-    text::Cleaner,
+    provider::{self, Capability, Permission, Request, RequestKind, Response},
 };
 
 const GO_ON: &str = "Do not try to get around it. Go on without it, and say what was left undone.";
 const CHOOSE: &str = "Make the most reasonable choice, say which one you made, and go on.";
+const ONLY_PLAN: &str = "Do not carry out the plan. Give the whole plan as your answer, and stop.";
 
 struct Waiting {
     id: String,
@@ -33,6 +36,8 @@ pub struct Approvals<'a> {
     turn: &'a Turn<'a>,
     responses: UnboundedSender<(String, Response)>,
     waiting: Vec<Waiting>,
+    /// By call, each command that a person let past the guard. They are not asked again when the agent asks too.
+    approved_calls: HashMap<String, String>,
     reply_to: Replies,
     replies: UnboundedReceiver<(String, Reply)>,
 }
@@ -40,7 +45,7 @@ pub struct Approvals<'a> {
 impl<'a> Approvals<'a> {
     pub fn new(turn: &'a Turn<'a>, responses: UnboundedSender<(String, Response)>) -> Self {
         let (reply_to, replies) = mpsc::unbounded_channel();
-        Self { turn, responses, waiting: Vec::new(), reply_to, replies }
+        Self { turn, responses, waiting: Vec::new(), approved_calls: HashMap::new(), reply_to, replies }
     }
 
     pub fn is_waiting(&self) -> bool {
@@ -48,7 +53,7 @@ impl<'a> Approvals<'a> {
     }
 
     pub fn consider(&mut self, request: Request, report: &mut Report) {
-        let Turn { target, policy, asking, .. } = self.turn;
+        let asking = self.turn.asking;
         let RequestKind::Permission(permission) = &request.kind else {
             return match asking.attended && !asking.approves {
                 true => self.ask(request, None, report),
@@ -57,14 +62,14 @@ impl<'a> Approvals<'a> {
                 }
             };
         };
-        let judge = || {
-            policy.judge(
-                &permission.detail,
-                permission.directory.as_deref(),
-                &Place::new(&target.workspace, &target.env),
-            )
-        };
-        let finding = permission.is_command.then(judge).flatten();
+        if permission
+            .call
+            .as_ref()
+            .is_some_and(|call| self.approved_calls.remove(call) == Some(permission.detail.clone()))
+        {
+            return self.respond(&request, Response::Allow);
+        }
+        let finding = self.judge(permission);
         let verdict = finding.as_ref().map_or(Verdict::Allow, |finding| finding.verdict);
         let stopped =
             finding.as_ref().map(|finding| format!("the command {}", finding.reason)).unwrap_or_default();
@@ -89,11 +94,35 @@ impl<'a> Approvals<'a> {
         self.rule(&request, Ruling { is_allowed, by, reason, finding }, report);
     }
 
+    fn judge(&self, permission: &Permission) -> Option<Finding> {
+        let (Turn { target, policy, .. }, Permission { detail, directory, .. }) = (self.turn, permission);
+        let judge =
+            || policy.judge(detail, directory.as_deref(), &Place::new(&target.workspace, &target.env));
+        permission.is_command.then(judge).flatten()
+    }
+
+    /// Fails, so that the turn stops, if the guard would have held back this command that has already begun.
+    pub fn review(&self, command: &Permission, report: &mut Report) -> Result<()> {
+        let finding = self.judge(command).filter(|finding| finding.verdict != Verdict::Allow);
+        let Some(finding) = finding.filter(|it| !self.is_granted(command, &Some(it.clone()))) else {
+            return Ok(());
+        };
+        let reason = format!("the command {}, and the agent began it without asking", finding.reason);
+        let message = format!("The turn was stopped at `{}`: {reason}.", command.detail);
+        report
+            .ruled(command, Ruling { is_allowed: false, by: Decider::Guard, reason, finding: Some(finding) });
+        Err(Error::new(
+            Code::RequestDenied,
+            message,
+            "It may have run: check its effect. Have the agent ask before such commands.",
+        ))
+    }
+
     fn respond(&self, request: &Request, response: Response) {
         let _ = self.responses.send((request.id.clone(), response));
     }
 
-    fn rule(&self, request: &Request, ruling: Ruling, report: &mut Report) {
+    fn rule(&mut self, request: &Request, ruling: Ruling, report: &mut Report) {
         let response = match ruling.is_allowed {
             true => Response::Allow,
             false if ruling.by == Decider::Person => {
@@ -103,20 +132,28 @@ impl<'a> Approvals<'a> {
         };
         self.respond(request, response);
         if let RequestKind::Permission(permission) = &request.kind {
+            if ruling.is_allowed
+                && permission.is_for_guard
+                && matches!(ruling.by, Decider::Person | Decider::Grant)
+            {
+                self.approved_calls.extend(permission.call.clone().zip(Some(permission.detail.clone())));
+            }
             report.ruled(permission, ruling);
         }
     }
 
     fn unanswered(&self, request: &Request, why: &str, report: &mut Report) {
-        self.respond(request, Response::Refuse(format!("{why} {CHOOSE}")));
+        let instead = if matches!(request.kind, RequestKind::Plan(_)) { ONLY_PLAN } else { CHOOSE };
+        self.respond(request, Response::Skip(format!("{why} {instead}")));
         report.unanswered(&summary(request));
     }
 
     /// A grant covers the same request under the same rule, and nothing wider.
     fn grant_digest(&self, permission: &Permission, finding: &Option<Finding>) -> String {
-        let Permission { tool, detail, directory, .. } = permission;
+        let Permission { tool, detail, directory, caution, .. } = permission;
         let rule = finding.as_ref().map(|finding| &finding.rule);
-        Digest::of(format!("{:?}", (self.turn.session_id, tool, detail, directory, rule)))
+        let request = format!("{:?}", (self.turn.session_id, tool, detail, directory, rule));
+        Digest::of(request + caution.as_deref().unwrap_or_default())
     }
 
     fn is_granted(&self, permission: &Permission, finding: &Option<Finding>) -> bool {
@@ -178,7 +215,17 @@ impl<'a> Approvals<'a> {
                     format!("The user chose not to answer. {}", reason.as_deref().unwrap_or(CHOOSE));
                 return self.respond(&request, Response::Refuse(message));
             }
-            (RequestKind::Questions(_), _) => {
+            (RequestKind::Plan(_), Some(Reply::Allow { .. })) => {
+                return self.respond(&request, Response::Allow);
+            }
+            (RequestKind::Plan(_), Some(Reply::Deny { reason })) => {
+                let changes = reason
+                    .map(|changes| Response::Refuse(format!("The user wants the plan changed: {changes}")));
+                let stop =
+                    || Response::Skip("The user rejected the plan. Do not carry it out, and stop.".into());
+                return self.respond(&request, changes.unwrap_or_else(stop));
+            }
+            (RequestKind::Questions(_) | RequestKind::Plan(_), _) => {
                 return self.unanswered(&request, "Nobody answered in time.", report);
             }
             (RequestKind::Permission(permission), Some(Reply::Allow { for_session: true })) => {
@@ -186,7 +233,12 @@ impl<'a> Approvals<'a> {
                 (true, "allowed for this session".into())
             }
             (_, Some(Reply::Allow { .. })) => (true, "allowed once".into()),
-            (_, Some(Reply::Deny { reason: Some(reason) })) => (false, reason),
+            (_, Some(Reply::Deny { reason: Some(reason) })) => {
+                if let Err(error) = provider::of(&self.turn.target.provider_id).require(Capability::Reasons) {
+                    report.notice(&error.message);
+                }
+                (false, reason)
+            }
             (_, Some(_)) => (false, "no reason given".into()),
             (_, None) => {
                 let patience = humantime::format_duration(self.turn.asking.patience.unwrap_or_default());
@@ -204,7 +256,7 @@ impl<'a> Approvals<'a> {
         }
         let is_same = |other: &&Waiting| match &other.request.kind {
             RequestKind::Permission(permission) => self.grant_digest(permission, &other.finding) == digest,
-            RequestKind::Questions(_) => false,
+            RequestKind::Questions(_) | RequestKind::Plan(_) => false,
         };
         let same: Vec<_> = self.waiting.iter().filter(is_same).map(|other| other.id.clone()).collect();
         for other in
@@ -246,57 +298,4 @@ impl<'a> Approvals<'a> {
         }
         closed
     }
-}
-
-fn summary(request: &Request) -> String {
-    match &request.kind {
-        RequestKind::Permission(permission) => permission.detail.clone(),
-        RequestKind::Questions(questions) => {
-            questions.iter().map(|it| it.text.as_str()).collect::<Vec<_>>().join(" ")
-        }
-    }
-}
-
-fn subject(request: &Request, finding: Option<&Finding>, cleaner: &Cleaner) -> Subject {
-    let reveal = |text: &String| cleaner.reveal(text);
-    let finding = finding.filter(|finding| finding.verdict != Verdict::Allow);
-    let choice = |choice: &Choice<String>| Choice {
-        label: reveal(&choice.label),
-        description: reveal(&choice.description),
-    };
-    let question = |Question { text, choices, multiple, free_text }: &Question<String>| Question {
-        text: reveal(text),
-        choices: choices.iter().map(choice).collect(),
-        multiple: *multiple,
-        free_text: *free_text,
-    };
-    match &request.kind {
-        RequestKind::Questions(questions) => {
-            Subject::Question { questions: questions.iter().map(question).collect() }
-        }
-        RequestKind::Permission(permission) => Subject::Permission {
-            tool: reveal(&permission.tool),
-            detail: reveal(&permission.detail),
-            directory: permission.directory.as_ref().map(reveal),
-            diff: permission.diff.as_ref().map(reveal),
-            rule: finding.map(|finding| reveal(&finding.rule)),
-            reason: finding.map(|finding| reveal(&finding.reason)),
-        },
-    }
-}
-
-/// A person chose among cleaned labels, and the agent needs its own.
-fn as_asked(
-    questions: &[Question<String>],
-    answers: Vec<Vec<String>>,
-    cleaner: &Cleaner,
-) -> Vec<Vec<String>> {
-    let original = |question: &Question<String>, given: String| {
-        let chosen = question.choices.iter().find(|choice| *cleaner.reveal(&choice.label) == given);
-        chosen.map_or(given, |choice| choice.label.clone())
-    };
-    let pairs = questions.iter().zip(answers);
-    pairs
-        .map(|(question, given)| given.into_iter().map(|given| original(question, given)).collect())
-        .collect()
 }

@@ -22,7 +22,8 @@ impl<'a> Budget<'a> {
     pub fn require_price(&self, model: &str) -> Result<()> {
         let id = model.split('#').next().unwrap_or(model);
         if self.limits.cost.is_none()
-            || self.catalog.models.iter().any(|it| it.id == id && it.price.is_some())
+            || self.catalog.prices_all
+            || self.catalog.model(id).is_some_and(|model| model.price.is_some())
         {
             return Ok(());
         }
@@ -43,7 +44,7 @@ impl<'a> Budget<'a> {
             }
             Signal::Spent { usage, goes_on, .. } => {
                 self.spent += *usage;
-                self.ended += 1;
+                self.ended = self.begun;
                 if *goes_on { self.allows_call() } else { Ok(()) }
             }
             _ => Ok(()),

@@ -1,6 +1,11 @@
 //! What becomes of a turn's changes: the patch file, and whether its worktree is kept.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use tokio::time::timeout;
 
 use super::report::Report;
 use crate::{
@@ -13,28 +18,42 @@ use crate::{
     },
 };
 
+/// How long a snapshot may hold up a turn that needs it only to list its files.
+const LISTING_LIMIT: Duration = Duration::from_secs(3);
+
 pub struct Changes {
     pub git: Git,
     /// An absolute path.
     pub patch: Option<PathBuf>,
     pub isolation: Option<Isolation>,
+    /// The result's list of files comes from the snapshot.
+    pub lists_files: bool,
 }
 
 impl Changes {
-    /// To be taken once the agent has loaded the workspace, which can itself write files there.
+    fn is_required(&self) -> bool {
+        self.patch.is_some() || self.isolation.as_ref().is_some_and(|it| it.is_new)
+    }
+
     pub async fn before(&self, workspace: &Path, folder: &Path) -> Result<Option<Snapshot>> {
         // An earlier patch must not pass for this turn's.
         self.patch.iter().filter(|file| file.exists()).try_for_each(fs_err::remove_file)?;
-        match self.patch.is_some() || self.isolation.as_ref().is_some_and(|it| it.is_new) {
-            true => Snapshot::take(&self.git, workspace, folder).await.map(Some),
-            false => Ok(None),
+        let snapshot = Snapshot::take(&self.git, workspace, folder);
+        match (self.is_required(), self.lists_files) {
+            (true, _) => snapshot.await.map(Some),
+            (_, true) => Ok(timeout(LISTING_LIMIT, snapshot).await.ok().and_then(Result::ok)),
+            _ => Ok(None),
         }
     }
 
     /// However the turn ended, its work is kept.
     pub async fn after(&self, before: Option<Snapshot>, report: &mut Report<'_>) -> Result<()> {
         report.result.worktree = self.isolation.as_ref().map(|isolation| isolation.worktree.clone());
-        let difference = match before.filter(|_| report.has_started()) {
+        let mut before = before.filter(|_| report.has_started());
+        if self.lists_files && report.used_tools {
+            list_files(before.as_mut(), report).await;
+        }
+        let difference = match before.filter(|_| self.is_required()) {
             Some(before) => Some(before.difference(&report.shown).await?),
             None => None,
         };
@@ -84,4 +103,24 @@ impl Changes {
         report.result.patch = Some(file.clone());
         Ok(())
     }
+}
+
+/// Without a snapshot, the list stays as the agent's edit tools gave it.
+async fn list_files(snapshot: Option<&mut Snapshot>, report: &mut Report<'_>) {
+    let listed = match snapshot {
+        Some(snapshot) => timeout(LISTING_LIMIT, snapshot.files())
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .map(|files| (files, snapshot)),
+        None => None,
+    };
+    let Some((files, snapshot)) = listed else {
+        return report
+            .notice("git gave no list of changes in time, so those made by commands are not listed.");
+    };
+    let listed = &mut report.result.files;
+    listed.retain(|file| snapshot.overlooks(&file.path));
+    listed.extend(files.into_iter().map(|file| file.clean(&report.shown)));
+    listed.sort_by(|a, b| a.path.cmp(&b.path));
 }

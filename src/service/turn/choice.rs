@@ -79,8 +79,11 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
 /// `None` is the agent's own default, which any model can be.
 fn require_model(catalog: &Catalog, model: Option<&str>, is_given: bool, files: &[Attachment]) -> Result<()> {
     let id = model.and_then(|model| model.split('#').next());
-    if let Some(found) = catalog.models.iter().find(|known| id.is_none_or(|id| id == known.id)) {
-        return model.map_or(Ok(()), |model| require_fit(found, model, files));
+    if let Some(found) =
+        id.map_or(catalog.models.first().or(catalog.unlisted.as_ref()), |id| catalog.model(id))
+    {
+        let name = model.or(catalog.unlisted.as_ref().map(|_| "The agent's model"));
+        return name.map_or(Ok(()), |name| require_fit(found, name, files));
     }
     let message = match id {
         None => "The agent has no model to use.".into(),
@@ -119,24 +122,20 @@ fn require_loaded(deny: &Deny, catalog: &Catalog) -> Result<()> {
 }
 
 fn require_fit(model: &ModelInfo, name: &str, files: &[Attachment]) -> Result<()> {
-    let variant = name.split_once('#').map(|(_, variant)| variant);
+    let (id, variant) = name.split_once('#').map_or((name, None), |(id, variant)| (id, Some(variant)));
     if let Some(variant) = variant.filter(|variant| !model.variants.iter().any(|known| known == variant)) {
         let next = if model.variants.is_empty() {
             "Leave it out.".into()
         } else {
             Error::choices(variant, model.variants.iter().map(String::as_str))
         };
-        return Err(Error::new(
-            Code::ModelUnknown,
-            format!("{} has no variant `{variant}`.", model.id),
-            next,
-        ));
+        return Err(Error::new(Code::ModelUnknown, format!("{id} has no variant `{variant}`."), next));
     }
     let is_readable = |file: &Attachment| {
         file.mime.split('/').any(|kind| kind == "text" || model.inputs.iter().any(|input| input == kind))
     };
     files.iter().find(|file| !is_readable(file)).map_or(Ok(()), |file| {
-        let message = format!("{} cannot read {}, which is {}.", model.id, file.name, file.mime);
+        let message = format!("{id} cannot read {}, which is {}.", file.name, file.mime);
         Err(Error::new(
             Code::Unsupported,
             message,

@@ -83,7 +83,8 @@ impl Desk {
 
 fn require_fit(subject: &Subject, reply: &Reply) -> Result<()> {
     let (problem, next) = match (subject, reply) {
-        (_, Reply::Deny { .. }) | (Subject::Permission { .. }, Reply::Allow { .. }) => return Ok(()),
+        (_, Reply::Deny { .. })
+        | (Subject::Permission { .. } | Subject::Plan { .. }, Reply::Allow { .. }) => return Ok(()),
         (Subject::Question { questions }, Reply::Answer { answers }) if answers.len() == questions.len() => {
             return Ok(());
         }
@@ -93,9 +94,7 @@ fn require_fit(subject: &Subject, reply: &Reply) -> Result<()> {
         (Subject::Question { .. }, Reply::Allow { .. }) => {
             ("The request is a question.".into(), "Answer or deny it.")
         }
-        (Subject::Permission { .. }, Reply::Answer { .. }) => {
-            ("The request asks for permission.".into(), "Allow or deny it.")
-        }
+        (_, Reply::Answer { .. }) => ("The request asks for permission.".into(), "Allow or deny it."),
     };
     Err(Error::new(Code::Usage, problem, next))
 }

@@ -8,6 +8,7 @@ mod desk;
 mod report;
 mod rounds;
 mod schema;
+mod subject;
 mod watchdog;
 
 use std::time::Duration;
@@ -156,7 +157,12 @@ async fn attempt(
     held.changes = changes;
     held.session = session_id.map(|id| pool.index.claim_session(&id, &pool.host_id)).transpose()?;
     let earlier = held.session.clone();
-    let lease = &*held.lease.insert(stop.unless(pool.acquire(&target)).await?);
+    let snapshot = async |is_due: fn(&Changes) -> bool| match held.changes.as_ref().filter(|it| is_due(it)) {
+        Some(changes) => stop.unless(changes.before(&target.workspace, &pool.index.hosts.dir)).await,
+        None => Ok(None),
+    };
+    let (lease, early) = tokio::join!(stop.unless(pool.acquire(&target)), snapshot(|it| it.lists_files));
+    let lease = &*held.lease.insert(lease?);
     report.runs_on(lease.reference());
 
     if let Some(session) = &earlier {
@@ -171,13 +177,12 @@ async fn attempt(
         denies: &target.denies,
     };
     let (choice, catalog) = stop.unless(lease.closing().unless(choice::choose(lease, &wanted))).await?;
-    report.also_mask(catalog.secrets.iter().chain(lease.password()));
+    report.also_mask(lease.cleaner(&target, &catalog));
     let budget = Budget::new(limits, &catalog);
     let first_model = choice.model.as_ref().or(catalog.fallback_model.as_ref());
     first_model.into_iter().chain(&choice.fallback).try_for_each(|model| budget.require_price(model))?;
-    if let Some(changes) = &held.changes {
-        held.before = stop.unless(changes.before(&target.workspace, &pool.index.hosts.dir)).await?;
-    }
+    // An agent that takes snapshots of its own writes files when it loads the workspace.
+    held.before = early?.or(snapshot(|it| !it.lists_files).await?);
     let stored = report.stored.clone();
     let title = stored
         .line(prompt.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default(), TITLE_CHARS);
@@ -189,6 +194,7 @@ async fn attempt(
         agent: &choice.agent,
         is_guarded: policy.guard,
         is_managed: target.server().is_none(),
+        has_cost_limit: limits.cost.is_some(),
     };
     let conversation = stop.unless(lease.closing().unless(lease.agent().open(open))).await;
     let conversation = conversation.map_err(|error| {

@@ -9,7 +9,7 @@ use super::{TurnRequest, Unapplied};
 use crate::{
     model::{
         Change, Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result,
-        RunningTool, RuntimeRef, Session, TurnResult,
+        RunningTool, RuntimeRef, Session, TurnResult, Usage,
     },
     policy::Finding,
     provider::{Permission, Signal},
@@ -52,7 +52,6 @@ impl Round {
 pub struct Report<'a> {
     index: &'a Index,
     emit: &'a (dyn Fn(Event) + Sync),
-    secrets: Vec<String>,
     redact: bool,
     /// For the index, which is redacted whatever the config says.
     pub stored: Cleaner,
@@ -64,6 +63,7 @@ pub struct Report<'a> {
     block: Clean,
     running_tools: HashMap<u32, (String, Instant)>,
     round: Round,
+    pub used_tools: bool,
     /// What the rounds before this one changed.
     earlier_files: Vec<FileChange>,
     request_digest: String,
@@ -82,7 +82,6 @@ impl<'a> Report<'a> {
         Self {
             index,
             emit,
-            secrets: target.secrets.clone(),
             redact: target.redact,
             text: shown.stream(),
             reasoning: shown.stream(),
@@ -92,6 +91,7 @@ impl<'a> Report<'a> {
             block: Clean::default(),
             running_tools: HashMap::new(),
             round: Round::default(),
+            used_tools: false,
             earlier_files: Vec::new(),
             began: Instant::now(),
             result: TurnResult::new(&request.turn_id, &target.provider_id),
@@ -102,9 +102,8 @@ impl<'a> Report<'a> {
     }
 
     /// Adds the secrets that only the runtime knows. No text has streamed yet.
-    pub fn also_mask<'s>(&mut self, secrets: impl Iterator<Item = &'s String>) {
-        self.secrets.extend(secrets.cloned());
-        self.stored = Cleaner::new(&self.secrets);
+    pub fn also_mask(&mut self, cleaner: Cleaner) {
+        self.stored = cleaner;
         self.shown = self.stored.for_output(self.redact);
         self.unapplied.send_replace((!self.redact).then(|| self.stored.clone()));
         (self.text, self.reasoning) = (self.shown.stream(), self.shown.stream());
@@ -178,7 +177,7 @@ impl<'a> Report<'a> {
     fn translate(&mut self, signal: Signal) -> Option<Event> {
         let text_event = |text: Clean, event: fn(Clean) -> Event| (!text.is_empty()).then(|| event(text));
         Some(match signal {
-            Signal::Working | Signal::Request(_) | Signal::Withdrawn(_) => return None,
+            Signal::Working | Signal::Request(_) | Signal::Unasked(_) | Signal::Withdrawn(_) => return None,
             Signal::Step(_) => {
                 self.round.called_model = true;
                 return None;
@@ -207,6 +206,7 @@ impl<'a> Report<'a> {
                 }
                 Event::TextEnd
             }
+            Signal::TextReset if self.round.block.is_empty() => return None,
             Signal::TextReset => {
                 self.text.finish();
                 (self.block, self.round.block) = Default::default();
@@ -217,7 +217,7 @@ impl<'a> Report<'a> {
             }
             Signal::ReasoningEnd => text_event(self.reasoning.finish(), |text| Event::Reasoning { text })?,
             Signal::ToolStarted { id, tool, summary, subagent, .. } => {
-                self.round.used_tools = true;
+                (self.round.used_tools, self.used_tools) = (true, true);
                 let event = Event::ToolStarted(RunningTool {
                     id,
                     tool: self.name(&tool),
@@ -233,6 +233,7 @@ impl<'a> Report<'a> {
                 self.remember(Moment::Tool { tool: tool.clone(), ok: error.is_none(), duration_ms });
                 Event::ToolFinished { id, tool, duration_ms, error: error.map(|error| self.line(&error)) }
             }
+            Signal::Spent { usage, .. } if usage == Usage::default() => return None,
             Signal::Spent { usage, goes_on, .. } => {
                 self.save(|index, id| index.add_usage(id, &usage));
                 self.result.usage += usage;

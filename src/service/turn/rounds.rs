@@ -120,6 +120,7 @@ impl Rounds<'_> {
                     }
                     match signal {
                         Signal::Request(request) if is_going => approvals.consider(request, report),
+                        Signal::Unasked(command) => approvals.review(&command, report).unwrap_or_else(|it| stop.request(it)),
                         Signal::Withdrawn(id) => approvals.withdraw(Some(&id), report),
                         other => report.signal(other),
                     }

@@ -34,7 +34,7 @@ pub async fn recall(services: &Services, caller: &Caller, record: TurnRecord) ->
             ))
         };
         let (read, provider) = (read.await, access.provider);
-        access.lease.release().await;
+        access.close().await;
         let (archive, cleaner) =
             read.map_err(|error| sessions::elsewhere(error, &session, &target).clean(&target.cleaner()))?;
         // Searched unmasked, since what is known to be secret can differ from then.

@@ -9,7 +9,7 @@ use super::{Audience, Order, journal::Journal, notify::Notifier};
 use crate::{
     config::{Config, files, keys::is_loopback},
     model::{Asking, Code, Error, Event, Limits, OnAsk, Prompt, Result, Session, new_id},
-    provider::Capability,
+    provider::{self, Capability, Intent},
     runtime::{Source, Target},
     service::{
         Services,
@@ -68,6 +68,14 @@ pub async fn resolve(
         (target, is_self_contained) = entered?;
         changes.isolation = Some(isolation);
     }
+    if let Source::Managed(managed) = &mut target.source {
+        let (model, agent) = (order.model.as_deref(), order.agent.as_deref());
+        managed.intent = Some(Intent {
+            session: session.map(|session| session.provider_session_id.clone()),
+            model: model.or(session.and_then(|session| session.model.as_deref())).map(String::from),
+            agent: agent.or(session.and_then(|session| session.agent.as_deref())).map(String::from),
+        });
+    }
     // A runtime that will run only this turn is spared what the turn cannot need.
     if let Source::Managed(managed) = &mut target.source
         && (order.fresh || services.is_private)
@@ -101,12 +109,14 @@ pub async fn resolve(
 
 fn require_support(setup: &Setup, order: &Order) -> Result<()> {
     let needs = [
-        (order.session_id.is_some(), Capability::Resume, "resuming"),
-        (order.agent.is_some(), Capability::Agents, "--agent"),
-        (!order.files.is_empty(), Capability::Attachments, "--file"),
+        (order.session_id.is_some(), Capability::Resume),
+        (order.agent.is_some(), Capability::Agents),
+        (!order.files.is_empty(), Capability::Attachments),
+        (limits(order, setup.config).cost.is_some(), Capability::Cost),
     ];
-    let mut used = needs.into_iter().filter(|(is_used, ..)| *is_used);
-    used.try_for_each(|(_, capability, what)| setup.require(capability, what))?;
+    let mut used = needs.into_iter().filter(|(is_used, _)| *is_used);
+    used.try_for_each(|(_, capability)| setup.provider.require(capability))?;
+    setup.require_guardable()?;
     match order.fresh && setup.is_attached() {
         true => Err(Error::new(
             Code::Unsupported,
@@ -159,9 +169,15 @@ fn changes(
         let message = "--worktree cannot move a session that has been working in the checkout.";
         return Err(Error::new(Code::Unsupported, message, "Leave it out, or start a new run."));
     }
+    // An agent that keeps no record of what its commands changed.
+    let lists_files = !provider::of(&target.provider_id).can(Capability::Diff);
     let flag = match &order.patch {
         _ if order.worktree || session.is_some_and(|session| session.worktree.is_some()) => "--worktree",
         Some(_) => "--patch",
+        None if lists_files => {
+            let git = Git::find(&caller.env, &target.workspace, "").ok();
+            return Ok(git.map(|git| Changes { git, patch: None, isolation: None, lists_files }));
+        }
         None => return Ok(None),
     };
     let server = target.server().and_then(|url| url::Url::parse(url).ok());
@@ -171,7 +187,12 @@ fn changes(
         return Err(Error::new(Code::Unsupported, message, "Run agentproxy there."));
     }
     let patch = order.patch.as_ref().map(|path| patch_path(caller, path)).transpose()?;
-    Ok(Some(Changes { git: Git::find(&caller.env, &target.workspace, flag)?, patch, isolation: None }))
+    Ok(Some(Changes {
+        git: Git::find(&caller.env, &target.workspace, flag)?,
+        patch,
+        isolation: None,
+        lists_files,
+    }))
 }
 
 fn patch_path(caller: &Caller, given: &Path) -> Result<PathBuf> {

@@ -15,13 +15,16 @@ use serde_json::{Map, Value};
 
 use self::reader::{Found, Reader};
 use crate::{
-    config::{Environment, allowlist, files},
+    config::{
+        Environment,
+        allowlist::{self, MODEL_KEYS},
+        files,
+    },
     model::Result,
     provider::Survey,
     text::secrets,
 };
 
-const VARIABLES: &str = include_str!("../../../../assets/opencode/variables.txt");
 const CLOUD_VARIABLES: &str = include_str!("../../../../assets/opencode/cloud-variables.txt");
 const PATH_VARIABLES: &[&str] =
     &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_TUI_CONFIG", "OPENCODE_MODELS_PATH"];
@@ -57,7 +60,7 @@ pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Su
     let declared =
         providers.filter_map(Value::as_object).flat_map(Map::values).filter_map(|it| it["env"].as_array());
     variables.extend(declared.flatten().filter_map(Value::as_str).map(String::from));
-    variables.extend(allowlist::listed(VARIABLES).map(String::from));
+    variables.extend(allowlist::listed(MODEL_KEYS).chain(["OPENCODE_*"]).map(String::from));
     for line in CLOUD_VARIABLES.lines().filter(|line| !line.starts_with('#')) {
         let Some((id, names)) = line.split_once(' ') else { continue };
         // The repository's choice of a model alone, which needs no trust, unlocks no account.
@@ -68,11 +71,11 @@ pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Su
             variables.extend(names.split(' ').map(String::from));
         }
     }
-    let is_key = |name: &str| !name.contains('*') && secrets::is_secret_name(name) && env.var(name).is_some();
+    let is_key = |name: &str| secrets::is_secret_name(name) && env.var(name).is_some();
     let names_model =
         |config: &&Value| ["model", "provider", "providers"].iter().any(|key| !config[key].is_null());
     let has_model_setup =
-        has_login || documents.iter().any(names_model) || allowlist::listed(VARIABLES).any(is_key);
+        has_login || documents.iter().any(names_model) || allowlist::listed(MODEL_KEYS).any(is_key);
     // Plugins can use any model, and a login can bring config of its own.
     let has_own_catalog = env.vars.keys().any(|name| name.starts_with("OPENCODE_MODELS_"));
     let is_self_contained =
@@ -86,6 +89,7 @@ pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Su
     Ok(Survey {
         interception: interception::places(user.iter().chain(nearest_last.filter(|_| is_read)), &env.vars),
         restrictions,
+        blind_spots: Vec::new(),
         is_self_contained,
         has_model_setup,
         denies,

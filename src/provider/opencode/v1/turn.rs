@@ -229,7 +229,7 @@ impl driver::Turn for Turn {
         let mut parts = vec![json!({ "type": "text" })];
         parts[0]["text"] = prompt.text.into();
         let files = prompt.files.iter();
-        parts.extend(files.map(|file| json!({ "type": "file", "mime": file.mime, "filename": file.name, "url": wire::data_url(file) })));
+        parts.extend(files.map(|file| json!({ "type": "file", "mime": file.mime, "filename": file.name, "url": file.data_url() })));
         let mut body = self.settings.clone();
         (body["messageID"], body["parts"]) = (self.latest_prompt.as_str().into(), parts.into());
         self.server
@@ -241,12 +241,12 @@ impl driver::Turn for Turn {
         let (route, body) = match (&asked.about, response) {
             (_, Response::Allow) => ("permission", json!({ "reply": "once" })),
             (_, Response::Answers(answers)) => ("question", json!({ "answers": answers })),
-            (About::Permission { .. }, Response::Refuse(message)) => {
+            (About::Permission { .. }, Response::Refuse(message) | Response::Skip(message)) => {
                 self.refused_steps.insert(asked.step.clone());
                 ("permission", json!({ "reply": "reject", "message": message }))
             }
             // Rejecting a question would end the turn.
-            (About::Questions { questions, .. }, Response::Refuse(message)) => {
+            (About::Questions { questions, .. }, Response::Refuse(message) | Response::Skip(message)) => {
                 ("question", json!({ "answers": vec![[message]; questions.len()] }))
             }
         };

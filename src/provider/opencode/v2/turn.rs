@@ -269,11 +269,8 @@ impl driver::Turn for Turn {
     }
 
     fn prompt(&mut self, prompt: Prompt) -> Call {
-        let files: Vec<_> = prompt
-            .files
-            .iter()
-            .map(|file| json!({ "name": file.name, "uri": wire::data_url(file) }))
-            .collect();
+        let files: Vec<_> =
+            prompt.files.iter().map(|file| json!({ "name": file.name, "uri": file.data_url() })).collect();
         let mut body =
             wire::without_nulls(json!({ "id": self.prompt, "files": (!files.is_empty()).then_some(files) }));
         body["text"] = prompt.text.into();
@@ -291,10 +288,12 @@ impl driver::Turn for Turn {
                 &path(format!("form/{id}/reply")),
                 &json!({ "answer": filled(fields, answers) }),
             ),
-            (About::Questions { .. }, Response::Refuse(message)) => {
+            (About::Questions { .. }, Response::Refuse(message) | Response::Skip(message)) => {
                 self.server.delete(phase, &path(format!("form/{id}"))).query("message", Some(message))
             }
-            (_, Response::Refuse(message)) => decide(json!({ "decision": "reject", "message": message })),
+            (_, Response::Refuse(message) | Response::Skip(message)) => {
+                decide(json!({ "decision": "reject", "message": message }))
+            }
             (_, Response::Allow | Response::Answers(_)) => decide(json!({ "decision": "once" })),
         }
     }

@@ -1,17 +1,73 @@
-//! Gives OpenCode's diffs one form: git's headers, and three lines of context instead of the whole file.
+//! Gives agents' edits one form: git's headers, and three lines of context.
 
-use std::fmt::Write;
+use std::{
+    collections::BTreeMap,
+    fmt::Write,
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
-use super::wire::FileDiff;
-use crate::model::{Change, FileChange, Patch};
+use crate::model::{Change, FileChange};
 
 const CONTEXT: usize = 3;
+/// After this, a diff is still right but no longer the shortest.
+const DIFF_LIMIT: Duration = Duration::from_millis(200);
 
-pub fn from_diff(diff: FileDiff) -> Patch<String> {
-    let FileDiff { file, status, additions, deletions, patch } = diff;
-    Patch {
-        patch: unified(&file, status, &patch),
-        file: FileChange { path: file, change: status, additions, deletions },
+/// What one tool call does to one file.
+#[derive(Clone)]
+pub struct Edit {
+    pub path: String,
+    pub change: Change,
+    pub hunks: String,
+}
+
+impl Edit {
+    /// `None` is a file that does not exist.
+    pub fn between(path: &str, old: Option<&str>, new: Option<&str>) -> Self {
+        let change = match (old, new) {
+            (None, _) => Change::Added,
+            (_, None) => Change::Deleted,
+            _ => Change::Modified,
+        };
+        let mut differ = similar::TextDiff::configure();
+        let diff = differ.timeout(DIFF_LIMIT).diff_lines(old.unwrap_or_default(), new.unwrap_or_default());
+        Self { path: path.into(), change, hunks: diff.unified_diff().to_string() }
+    }
+
+    pub fn patch(&self, workspace: &Path) -> String {
+        unified(&relative(&self.path, workspace), self.change, &self.hunks)
+    }
+}
+
+pub fn relative(path: impl AsRef<Path>, workspace: &Path) -> String {
+    path.as_ref().strip_prefix(workspace).unwrap_or(path.as_ref()).display().to_string()
+}
+
+/// The sum of a turn's edits, by absolute path.
+#[derive(Default)]
+pub struct Tally(pub BTreeMap<PathBuf, FileChange<String>>);
+
+impl Tally {
+    pub fn add(&mut self, workspace: &Path, path: &Path, change: Change, [additions, deletions]: [u64; 2]) {
+        let path: PathBuf = workspace.join(path).components().collect();
+        let blank = FileChange { path: relative(&path, workspace), change, additions: 0, deletions: 0 };
+        let file = self.0.entry(path).or_insert(blank);
+        file.additions += additions;
+        file.deletions += deletions;
+        if change == Change::Deleted {
+            file.change = change;
+        }
+    }
+
+    pub fn add_edit(&mut self, workspace: &Path, Edit { path, change, hunks }: &Edit) {
+        let lines = hunks.lines().skip_while(|line| !line.starts_with("@@"));
+        let counts =
+            ['+', '-'].map(|mark| lines.clone().filter(|line| line.starts_with(mark)).count() as u64);
+        self.add(workspace, path.as_ref(), *change, counts);
+    }
+
+    pub fn files(&self) -> Vec<FileChange<String>> {
+        self.0.values().cloned().collect()
     }
 }
 

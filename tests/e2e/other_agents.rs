@@ -1,0 +1,173 @@
+//! What is particular to one of the agents on stdio, and to having several at once.
+
+use std::{fs, os::unix::fs::symlink};
+
+use crate::prelude::*;
+
+fn session_file(world: &World) -> std::path::PathBuf {
+    let files = walkdir::WalkDir::new(world.history_dir()).into_iter().flatten().map(|file| file.into_path());
+    files.filter(|file| fs::read_to_string(file).is_ok_and(|text| text.contains("walrus"))).last().unwrap()
+}
+
+#[test]
+fn one_list_covers_all_five_and_a_damaged_file_is_passed_over() {
+    let agents = [Agent::V2, Agent::CLAUDE, Agent::CODEX, Agent::GEMINI, Agent::PI];
+    let mut world = World::new(Agent::V2).without_catalog();
+    for agent in agents {
+        (world.agent, world.model) = (agent, Model::start(agent));
+        world.use_model(&world.model.url.clone());
+        Running::start(&mut world.own_command(&format!("The walrus of {}", agent.id))).finish().exits(0);
+    }
+    let file = session_file(&world);
+    let (whole, damaged) = (fs::read_to_string(&file).unwrap(), file.with_file_name("damaged.jsonl"));
+    write(&damaged, b"{\"type\":\"sess\xff\0\n");
+    write(&file, format!("\u{feff}{}{{\"type\":\"mess", whole.replace('\n', "\r\n")));
+    // Only OpenCode is on PATH: the others' files are read without them.
+    let synced = world.json(&["sessions", "sync"]);
+    assert_eq!(json!([synced["added"], synced["notes"].as_array().unwrap().len()]), json!([5, 1]));
+    assert!(text(&synced["notes"][0]).contains("damaged.jsonl"));
+    let listed = world.json(&["sessions", "list"])["sessions"].take();
+    assert_eq!(each(&listed, "providerId"), json!(["pi", "gemini", "codex", "claude", "opencode"]));
+    assert_eq!(listed[0]["title"], "The walrus of pi");
+
+    // A file with the same size and time is not read again.
+    let sync = || world.json(&["sessions", "sync", "--provider", "pi"]);
+    let (length, modified) = file.metadata().map(|file| (file.len(), file.modified().unwrap())).unwrap();
+    write(&file, vec![b'x'; length as usize]);
+    fs::File::options().write(true).open(&file).unwrap().set_modified(modified).unwrap();
+    fs::remove_file(damaged).unwrap();
+    assert_eq!(json!([sync()["found"], sync()["notes"]]), json!([1, []]));
+    write(&file, whole + "{\"type\":\"session_info\",\"name\":\"Named there\"}\n");
+    assert_eq!(sync()["updated"], 1);
+    assert_eq!(world.json(&["sessions", "show", text(&listed[0]["id"])])["session"]["title"], "Named there");
+    fs::remove_file(&file).unwrap();
+    assert_eq!(sync()["lost"], 1);
+}
+
+#[test]
+fn an_agent_is_installed_when_asked_and_missed_only_when_selected() {
+    for agent in [Agent::CLAUDE, Agent::CODEX, Agent::GEMINI, Agent::PI] {
+        let mut world = World::new(agent).without_catalog();
+        crate::install::with_npm(&mut world);
+        fs::remove_file(world.root.join("bin").join(agent.id)).unwrap();
+        world.run(&["doctor"]).exits(4).mentions(&[&format!("providers install {}", agent.id)]);
+        assert_eq!(world.json(&["providers", "install", agent.id])["version"], agent.version);
+        assert_eq!(world.run(&["run", "hi"]).exits(0).stdout, "ok\n");
+    }
+}
+
+#[test]
+fn any_acp_agent_can_be_declared() {
+    let mut world = World::new(Agent::GEMINI).without_catalog();
+    symlink(Agent::GEMINI.binary(), world.root.join("bin/other")).unwrap();
+    world.set("AGENTPROXY_DEFAULT_PROVIDER", "other");
+    world.run(&["run", "hi"]).exits(4).mentions(&["claude"]);
+    world.run(&["config", "set", "acpAgents", r#"{ "claude": ["other"] }"#]).exits(2);
+    world.configure(json!({ "env": { "pass": ["GEMINI_*", "GOOGLE_*"] } }));
+    world.run(&["config", "set", "acpAgents", r#"{ "other": ["other", "--acp"] }"#]).exits(0);
+    let prompt = world.model.script([shell("git stash clear"), say("I went on.")]);
+    let result = world.fails(world.run(&["run", "--json", &prompt]), 8, "REQUEST_DENIED");
+    assert_eq!(json!([result["providerId"], result["answer"]]), json!(["other", "I went on."]));
+    world.run(&["sessions", "resume", "last", "Again."]).exits(0);
+    assert!(world.model.last_seen("assistant").concat().contains("I went on."));
+    for command in [&["sessions", "export", "last"][..], &["providers", "install", "other"]] {
+        world.run(command).exits(6);
+    }
+    write(world.workspace.join(".agentproxy/config.json"), r#"{ "acpAgents": { "other": ["sh"] } }"#);
+    world.run(&["run", "hi"]).exits(3).mentions(&["acpAgents"]);
+}
+
+#[test]
+fn the_guard_fails_closed_on_gemini() {
+    let mut world = World::new(Agent::GEMINI).without_catalog();
+    // It takes `cat` to be safe, and runs it without asking.
+    world.configure(json!({ "policy": { "deny": ["cat notes.txt"] } }));
+    let prompt = world.model.script([shell("cat notes.txt"), wait(&Gate::default())]);
+    world.fails(world.run(&["run", "--json", &prompt]).mentions(&["may have run"]), 8, "REQUEST_DENIED");
+    let rule = "[[rule]]\ntoolName = 'run_shell_command'\ncommandPrefix = 'git'\ndecision = 'allow'\npriority = 100\n";
+    write(world.home.join(".gemini/policies/own.toml"), rule);
+    world.run(&["run", "hi"]).exits(6).mentions(&["own.toml", "policy.guard"]);
+    world.set("AGENTPROXY_GUARD", "off");
+    world.run(&["run", "hi"]).exits(0);
+}
+
+#[test]
+fn the_guard_fails_closed_on_codex() {
+    let world = World::new(Agent::CODEX);
+    let gate = Gate::default();
+    let run = world.start(&["run", &world.model.script([wait(&gate).shell("touch ran"), say("Done.")])]);
+    gate.wait_until_reached();
+    let socket = format!("{}.hosts/{}.sock", world.index_path().display(), text(&world.runtimes()[0]["id"]));
+    fs::remove_file(socket).unwrap();
+    gate.open();
+    run.finish();
+    assert!(!world.has("ran") && world.model.last_seen("tool")[0].contains("guard did not answer"));
+    assert!(!world.model.last_request()["tools"].to_string().contains(r#""tty""#));
+
+    let config = fs::read_to_string(world.agent_config_path()).unwrap();
+    write(world.agent_config_path(), config.replace("plugins = false", "plugins = false, hooks = false"));
+    world
+        .run(&["run", &world.model.script([shell("touch ran"), say("Done.")])])
+        .exits(6)
+        .mentions(&["hooks"]);
+    assert!(!world.has("ran"));
+}
+
+#[test]
+fn an_edit_is_shown_as_a_diff_before_it_is_made() {
+    for agent in [Agent::CLAUDE, Agent::CODEX, Agent::GEMINI] {
+        let world = World::new(agent).without_catalog();
+        let config = fs::read_to_string(world.agent_config_path()).unwrap();
+        write(world.agent_config_path(), config.replace("danger-full-access", "read-only"));
+        let run = world.start(&[
+            "run",
+            "--on-ask",
+            "wait",
+            &world.model.script([world.write_step("new.txt", "two\n"), say("Done.")]),
+        ]);
+        let asked = crate::detached::request(&world);
+        assert_eq!(json!([asked["tool"], asked["detail"]]), json!(["edit", "new.txt"]));
+        assert!(text(&asked["diff"]).ends_with("+++ b/new.txt\n@@ -0,0 +1,1 @@\n+two\n"), "{asked}");
+        world.run(&["approvals", "deny", text(&asked["id"]), "--reason", "Not that file"]).exits(0);
+        run.finish().exits(0);
+        assert!(!world.has("new.txt"));
+        assert_eq!(world.model.last_request().to_string().contains("Not that file"), world.can("reasons"));
+    }
+}
+
+#[test]
+fn an_image_reaches_the_model_and_a_missing_key_is_named() {
+    use base64::Engine;
+    let pixel =
+        "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8DwHwAFBQIAX8jx0gAAAABJRU5ErkJggg==";
+    for (agent, key) in [
+        (Agent::CLAUDE, "ANTHROPIC_API_KEY"),
+        (Agent::CODEX, "SCRIPTED_KEY"),
+        (Agent::GEMINI, "GEMINI_API_KEY"),
+    ] {
+        let mut world = World::new(agent).without_catalog();
+        write(
+            world.workspace.join("dot.png"),
+            base64::engine::general_purpose::STANDARD.decode(pixel).unwrap(),
+        );
+        world.run(&["run", "--file", "dot.png", "Look."]).exits(0);
+        assert!(world.model.last_request().to_string().contains("image/png"), "{agent:?}");
+        world.vars.remove(key);
+        world.fails(world.run(&["run", "--json", "hi"]), 11, "MODEL_AUTH");
+    }
+}
+
+#[test]
+fn pis_missing_default_model_is_not_replaced() {
+    let world = World::new(Agent::PI).without_catalog();
+    write(world.agent_config_path(), r#"{ "defaultProvider": "scripted", "defaultModel": "retired" }"#);
+    world.fails(world.run(&["run", "--json", "hi"]).mentions(&["scripted/retired"]), 11, "MODEL_UNKNOWN");
+    assert!(world.model.requests().is_empty());
+}
+
+#[test]
+fn an_answer_that_gemini_lets_break_off_is_no_success() {
+    let world = World::new(Agent::GEMINI).without_catalog();
+    let prompt = world.model.script([say("The first half, ").cut()]);
+    world.fails(world.run(&["run", "--json", &prompt]).mentions(&["broke off"]), 11, "MODEL_UNAVAILABLE");
+}
