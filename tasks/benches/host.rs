@@ -50,7 +50,7 @@ fn subscribe(world: &World, turn: &str) -> impl FnOnce() -> Vec<(Instant, Value)
 }
 
 pub fn watchers(agent: Agent) {
-    let (world, gate) = (World::new(agent), Gate::default());
+    let (world, gate) = (World::untuned(agent), Gate::default());
     let mut client = connect(&world);
     let answers: Vec<String> =
         (0..16).map(|turn| (0..1000).map(|word| format!("t{turn}w{word}, ")).collect()).collect();
@@ -80,7 +80,7 @@ pub fn watchers(agent: Agent) {
 }
 
 pub fn memory(agent: Agent) {
-    let world = World::new(agent);
+    let world = World::untuned(agent);
     let mut client = connect(&world);
     let host = client.call("system.hello", json!({}))["pid"].take();
     println!("\nThe host's memory over 1,000 turns, OpenCode {}", agent.version);
@@ -96,7 +96,7 @@ pub fn memory(agent: Agent) {
 /// Each word is timed at a `connect` client and at a bare reader of the same server's event stream.
 pub fn latency(agent: Agent) {
     const WORDS: usize = 1000;
-    let (mut world, gate) = (World::new(agent), Gate::default());
+    let (mut world, gate) = (World::untuned(agent), Gate::default());
     let server = world.serve();
     world.set(crate::BASE_URL, &server.url);
     let mut client = connect(&world);
@@ -134,7 +134,7 @@ pub fn latency(agent: Agent) {
 }
 
 pub fn remote(agent: Agent) {
-    let (near, far) = (World::new(agent), World::new(agent));
+    let (near, far) = (World::untuned(agent), World::untuned(agent));
     let _sshd = Sshd::start(&near, &far);
     std::os::unix::fs::symlink(AGENTPROXY, far.root.join("bin/agentproxy")).expect("link the binary");
     let workspace = far.workspace.display().to_string();

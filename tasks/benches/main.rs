@@ -5,6 +5,7 @@
 #[path = "../../tests/support/mod.rs"]
 pub mod support;
 
+mod agents;
 mod host;
 
 use std::{
@@ -38,9 +39,13 @@ fn main() {
         ("export", export),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    for (_, group) in groups.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
-    {
-        [Agent::V1, Agent::V2].into_iter().for_each(group);
+    let on_stdio: &[Group] = &[("agents", agents::run), ("sync", agents::sync)];
+    for (groups, agents) in [(groups, &[Agent::V1, Agent::V2][..]), (on_stdio, agents::ALL)] {
+        for (_, group) in
+            groups.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
+        {
+            agents.iter().copied().for_each(group);
+        }
     }
 }
 
@@ -57,7 +62,7 @@ fn race(title: &str, agent: Agent, (warm_ups, rounds): (usize, usize), contender
         }
     }
     times.iter_mut().for_each(|times| times.sort());
-    println!("\n{title}, OpenCode {} (median of {rounds})", agent.version);
+    println!("\n{title}, {} {} (median of {rounds})", agent.id, agent.version);
     for ((name, _), own) in contenders.iter().zip(&times) {
         let (median, base) = (own[rounds / 2], times[0][rounds / 2]);
         let (milliseconds, ratio) = (median.as_secs_f64() * 1000.0, median.div_duration_f64(base));
@@ -79,7 +84,7 @@ struct Bare {
 
 impl Bare {
     fn start(agent: Agent) -> Self {
-        let mut world = World::new(agent);
+        let mut world = World::untuned(agent);
         world.set("OPENCODE_FILEWATCHER_DISABLE", "1");
         world.set("OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER", "1");
         Self { server: world.serve(), world }
@@ -93,7 +98,7 @@ fn opencode(world: &World, args: &[&str]) -> Command {
 }
 
 fn warm(agent: Agent) {
-    let (bare, world, peer) = (Bare::start(agent), World::new(agent), World::new(agent));
+    let (bare, world, peer) = (Bare::start(agent), World::untuned(agent), World::untuned(agent));
     let floor: Contender = ("bare HTTP", &|| bare.server.turn("hi"));
     let ours: Contender = ("agentproxy run", &|| succeed(&mut world.command(&["run", "hi"])));
     race("Warm run", agent, (20, 60), &[floor, ours]);
@@ -133,7 +138,8 @@ fn resident(pid: &str) -> String {
 }
 
 fn cold(agent: Agent) {
-    let (mut world, mut in_catalog, peer) = (World::new(agent), World::new(agent), World::new(agent));
+    let (mut world, mut in_catalog, peer) =
+        (World::untuned(agent), World::untuned(agent), World::untuned(agent));
     [&mut world, &mut in_catalog].into_iter().for_each(|world| world.set("CI", "true"));
     let provider = json!({ "lmstudio": in_catalog.provider_config(&in_catalog.model.url)["scripted"] });
     in_catalog.configure_agent(
@@ -151,7 +157,7 @@ fn cold(agent: Agent) {
 }
 
 fn large(agent: Agent) {
-    let (bare, world) = (Bare::start(agent), World::new(agent));
+    let (bare, world) = (Bare::start(agent), World::untuned(agent));
     let prompt = "fn main() { println!(\"你好\"); } // ten\n".repeat(250_000);
     let file = world.root.join("prompt");
     write(&file, &prompt);
@@ -178,7 +184,7 @@ fn large(agent: Agent) {
 /// The difference between the two, over the number of calls, is what the guard adds to each.
 fn guard(agent: Agent) {
     const CALLS: usize = 20;
-    let (guarded, mut unguarded) = (World::new(agent), World::new(agent));
+    let (guarded, mut unguarded) = (World::untuned(agent), World::untuned(agent));
     unguarded.set("AGENTPROXY_GUARD", "off");
     let run = |world: &World| {
         let steps = (0..CALLS).map(|at| shell(&format!("cd . && echo {at} | (read -r n; : \"$n\") 2>&1")));
@@ -201,7 +207,7 @@ fn guard(agent: Agent) {
 
 fn outputs(agent: Agent) {
     for files in [10, 20_000] {
-        let world = World::new(agent);
+        let world = World::untuned(agent);
         (0..files)
             .for_each(|at| write(world.workspace.join(format!("{}/{at}.txt", at % 100)), format!("{at}\n")));
         world.commit(&world.workspace);
@@ -222,7 +228,7 @@ fn index(agent: Agent) {
     if agent != Agent::V2 {
         return;
     }
-    let world = World::new(agent);
+    let world = World::untuned(agent);
     let id = world.json(&["run", "--fresh", "hi"])["sessionId"].as_str().expect("an id").to_owned();
     succeed(opencode(&world, &["service", "start"]).stdout(Stdio::null()).stderr(Stdio::null()));
     let ours = |args: &[&str]| succeed(&mut world.command(args));
@@ -248,7 +254,7 @@ fn index(agent: Agent) {
 
 /// The agent is `true`, since its own start-up would drown the difference.
 fn exec(agent: Agent) {
-    let mut world = World::new(agent);
+    let mut world = World::untuned(agent);
     world.run(&["run", "--fresh", "hi"]).exits(0);
     let nothing = support::agents::which("true");
     world.set("AGENTPROXY_OPENCODE_BINARY", &nothing.to_string_lossy());
@@ -262,7 +268,7 @@ fn exec(agent: Agent) {
 }
 
 fn export(agent: Agent) {
-    let world = World::new(agent);
+    let world = World::untuned(agent);
     let prompt = "fn main() { println!(\"你好\"); } // ten\n".repeat(125_000);
     world.pipe(&prompt, &["run", "--name", "5 MB"]).exits(0);
     world.run(&["sessions", "fork", "5 MB", "--name", "50 MB"]).exits(0);

@@ -171,6 +171,12 @@ fn the_example_fits_the_schema_and_holds_the_defaults() {
     assert_eq!(world.json(&["config", "get", "--config", "../example.json"]), world.json(&["config", "get"]));
     let manual = include_str!("../../docs/configuration.md");
     for line in world.run(&["config", "get"]).stdout.lines() {
-        assert!(manual.contains(&format!("`{}`", line.split(' ').next().unwrap())), "{line}");
+        let parts: Vec<_> = line.split(' ').next().unwrap().split('.').collect();
+        let key = if let ["providers", _, key] = parts[..] {
+            format!("providers.ID.{key}")
+        } else {
+            parts.join(".")
+        };
+        assert!(manual.contains(&format!("`{key}`")), "{line}");
     }
 }

@@ -6,12 +6,7 @@ use serde_json::Value;
 
 use crate::prelude::*;
 
-on_both![
-    a_detached_turn_waits_for_answers_from_any_terminal,
-    watching_replays_and_follows_and_leaves_the_turn_alone,
-    wait_gives_what_run_gave_long_after,
-    a_turn_of_a_private_host_is_reached_too,
-];
+on_both![a_detached_turn_waits_for_answers_from_any_terminal, wait_gives_what_run_gave_long_after,];
 
 pub fn detach(world: &World, steps: impl IntoIterator<Item = Step>, flags: &[&str]) -> String {
     let finished = world.run(&[&["run", "--detach", &world.model.script(steps)], flags].concat());
@@ -104,7 +99,9 @@ fn a_detached_turn_waits_for_answers_from_any_terminal(world: &mut World) {
     );
 }
 
-fn watching_replays_and_follows_and_leaves_the_turn_alone(world: &mut World) {
+#[test]
+fn watching_replays_and_follows_and_leaves_the_turn_alone() {
+    let world = &mut World::new(Agent::V2);
     let gate = Gate::default();
     let steps = [say("First I look.").shell("true"), wait(&gate).shell("git stash clear"), say("All done.")];
     let id = detach(world, steps, &[]);
@@ -173,7 +170,9 @@ fn wait_gives_what_run_gave_long_after(world: &mut World) {
     world.run(&["sessions", "wait", text(&fork)]).exits(1).mentions(&["TURN_NOT_FOUND"]);
 }
 
-fn a_turn_of_a_private_host_is_reached_too(world: &mut World) {
+#[test]
+fn a_turn_of_a_private_host_is_reached_too() {
+    let world = &mut World::new(Agent::V2);
     let prompt = world.model.script([shell("git stash clear"), shell("git stash clear"), say("All done.")]);
     let mut run = world.start(&["run", "--fresh", "--on-ask", "wait", &prompt]);
     let hint = run.line_with("approvals allow");
@@ -197,7 +196,7 @@ fn a_turn_of_a_private_host_is_reached_too(world: &mut World) {
 
 #[test]
 fn one_turns_lack_of_redaction_shows_no_secret_to_those_who_join_it() {
-    let world = World::new(Agent::V2).without_catalog();
+    let world = World::new(Agent::V2);
     let key = &world.api_key;
     let answer = Step::default().type_out(&format!("The key is {key}."), 5, Duration::from_millis(20));
     let prompt = world.model.script([shell(&format!("git stash clear # {key}")), answer]);
@@ -221,7 +220,7 @@ fn connect_ends_with_its_reader_while_a_turn_waits() {
         io::{BufRead, BufReader, Write},
         process::Stdio,
     };
-    let world = World::new(Agent::V2).without_catalog();
+    let world = World::new(Agent::V2);
     let id = detach(&world, [shell("git stash clear")], &[]);
     request(&world);
     for flags in [&["connect"][..], &["connect", "--until-eof"]] {

@@ -179,8 +179,8 @@ fn sync_finds_every_session_and_marks_the_lost(world: &mut World) {
     );
 
     assert_eq!(
-        world.json(&["sessions", "sync"]),
-        json!({ "ok": true, "added": 230, "updated": 0, "lost": 0, "found": 232 })
+        world.json(&["sessions", "sync"])["providers"]["opencode"],
+        json!({ "added": 230, "updated": 0, "lost": 0, "found": 232, "notes": [] })
     );
     assert_eq!(listed(world, &[]).len(), 231);
     assert_eq!(listed(world, &["--title", "outside 7 "])[0]["title"], "Outside 7 [REDACTED]");
@@ -188,8 +188,8 @@ fn sync_finds_every_session_and_marks_the_lost(world: &mut World) {
 
     server.call("DELETE", &server.session_path(text(&ours["providerSessionId"])), json!({}));
     assert_eq!(
-        world.json(&["sessions", "sync"]),
-        json!({ "ok": true, "added": 0, "updated": 0, "lost": 1, "found": 231 })
+        world.json(&["sessions", "sync"])["providers"]["opencode"],
+        json!({ "added": 0, "updated": 0, "lost": 1, "found": 231, "notes": [] })
     );
     assert_eq!(listed(world, &["--status", "lost,failed"])[0]["name"], "ours");
     assert!(!world.stored().contains(&world.api_key));

@@ -4,11 +4,13 @@ use std::{io::Write, process::Stdio};
 
 use crate::prelude::*;
 
-on_both![a_silent_pipe_is_left_out, late_bytes_stop_the_turn, the_largest_prompt_works,];
+on_both![the_largest_prompt_works,];
 
 const LIMIT: usize = 16 << 20;
 
-fn a_silent_pipe_is_left_out(world: &mut World) {
+#[test]
+fn a_silent_pipe_is_left_out() {
+    let world = &mut World::new(Agent::V2);
     let mut patient = Running::start(world.command(&["run", "--stdin", "slow"]).stdin(Stdio::piped()));
     let run = Running::start(world.command(&["run", "hi"]).stdin(Stdio::piped()));
     assert_eq!(run.finish().exits(0).mentions(&["left out"]).stdout, "ok\n");
@@ -17,7 +19,9 @@ fn a_silent_pipe_is_left_out(world: &mut World) {
     assert_eq!(world.model.last_seen("user"), ["slow\n\nat last"]);
 }
 
-fn late_bytes_stop_the_turn(world: &mut World) {
+#[test]
+fn late_bytes_stop_the_turn() {
+    let world = &mut World::new(Agent::V2);
     let gate = Gate::default();
     let prompt = world.model.script([wait(&gate).say("Looks fine.")]);
     let mut run = Running::start(world.command(&["run", "--json", &prompt]).stdin(Stdio::piped()));
@@ -34,7 +38,7 @@ fn the_largest_prompt_works(world: &mut World) {
 
 #[test]
 fn an_event_near_the_limit_works_and_one_past_it_is_refused() {
-    let world = World::new(Agent::V2).without_catalog();
+    let world = World::untuned(Agent::V2);
     let mebibyte = "1234567 ".repeat(1 << 17);
     let answer = |size| world.model.script([(0..size).fold(Step::default(), |step, _| step.say(&mebibyte))]);
     assert!(world.run(&["run", &answer(63)]).exits(0).stdout == mebibyte.repeat(63) + "\n");

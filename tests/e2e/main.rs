@@ -12,7 +12,7 @@ macro_rules! on_both {
         mod $module {
             $(#[test]
             fn $test() {
-                super::$test(&mut crate::support::World::new(crate::support::Agent::$agent).without_catalog());
+                super::$test(&mut crate::support::World::new(crate::support::Agent::$agent));
             })*
         }
     };

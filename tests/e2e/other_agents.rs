@@ -12,7 +12,7 @@ fn session_file(world: &World) -> std::path::PathBuf {
 #[test]
 fn one_list_covers_all_five_and_a_damaged_file_is_passed_over() {
     let agents = [Agent::V2, Agent::CLAUDE, Agent::CODEX, Agent::GEMINI, Agent::PI];
-    let mut world = World::new(Agent::V2).without_catalog();
+    let mut world = World::new(Agent::V2);
     for agent in agents {
         (world.agent, world.model) = (agent, Model::start(agent));
         world.use_model(&world.model.url.clone());
@@ -47,7 +47,7 @@ fn one_list_covers_all_five_and_a_damaged_file_is_passed_over() {
 #[test]
 fn an_agent_is_installed_when_asked_and_missed_only_when_selected() {
     for agent in [Agent::CLAUDE, Agent::CODEX, Agent::GEMINI, Agent::PI] {
-        let mut world = World::new(agent).without_catalog();
+        let mut world = World::new(agent);
         crate::install::with_npm(&mut world);
         fs::remove_file(world.root.join("bin").join(agent.id)).unwrap();
         world.run(&["doctor"]).exits(4).mentions(&[&format!("providers install {}", agent.id)]);
@@ -58,7 +58,7 @@ fn an_agent_is_installed_when_asked_and_missed_only_when_selected() {
 
 #[test]
 fn any_acp_agent_can_be_declared() {
-    let mut world = World::new(Agent::GEMINI).without_catalog();
+    let mut world = World::new(Agent::GEMINI);
     symlink(Agent::GEMINI.binary(), world.root.join("bin/other")).unwrap();
     world.set("AGENTPROXY_DEFAULT_PROVIDER", "other");
     world.run(&["run", "hi"]).exits(4).mentions(&["claude"]);
@@ -79,7 +79,7 @@ fn any_acp_agent_can_be_declared() {
 
 #[test]
 fn the_guard_fails_closed_on_gemini() {
-    let mut world = World::new(Agent::GEMINI).without_catalog();
+    let mut world = World::new(Agent::GEMINI);
     // It takes `cat` to be safe, and runs it without asking.
     world.configure(json!({ "policy": { "deny": ["cat notes.txt"] } }));
     let prompt = world.model.script([shell("cat notes.txt"), wait(&Gate::default())]);
@@ -116,7 +116,7 @@ fn the_guard_fails_closed_on_codex() {
 #[test]
 fn an_edit_is_shown_as_a_diff_before_it_is_made() {
     for agent in [Agent::CLAUDE, Agent::CODEX, Agent::GEMINI] {
-        let world = World::new(agent).without_catalog();
+        let world = World::new(agent);
         let config = fs::read_to_string(world.agent_config_path()).unwrap();
         write(world.agent_config_path(), config.replace("danger-full-access", "read-only"));
         let run = world.start(&[
@@ -145,7 +145,7 @@ fn an_image_reaches_the_model_and_a_missing_key_is_named() {
         (Agent::CODEX, "SCRIPTED_KEY"),
         (Agent::GEMINI, "GEMINI_API_KEY"),
     ] {
-        let mut world = World::new(agent).without_catalog();
+        let mut world = World::new(agent);
         write(
             world.workspace.join("dot.png"),
             base64::engine::general_purpose::STANDARD.decode(pixel).unwrap(),
@@ -159,7 +159,7 @@ fn an_image_reaches_the_model_and_a_missing_key_is_named() {
 
 #[test]
 fn pis_missing_default_model_is_not_replaced() {
-    let world = World::new(Agent::PI).without_catalog();
+    let world = World::new(Agent::PI);
     write(world.agent_config_path(), r#"{ "defaultProvider": "scripted", "defaultModel": "retired" }"#);
     world.fails(world.run(&["run", "--json", "hi"]).mentions(&["scripted/retired"]), 11, "MODEL_UNKNOWN");
     assert!(world.model.requests().is_empty());
@@ -167,7 +167,25 @@ fn pis_missing_default_model_is_not_replaced() {
 
 #[test]
 fn an_answer_that_gemini_lets_break_off_is_no_success() {
-    let world = World::new(Agent::GEMINI).without_catalog();
+    let world = World::new(Agent::GEMINI);
     let prompt = world.model.script([say("The first half, ").cut()]);
     world.fails(world.run(&["run", "--json", &prompt]).mentions(&["broke off"]), 11, "MODEL_UNAVAILABLE");
+}
+
+#[test]
+fn a_repository_without_trust_gets_no_variable_and_no_outside_file() {
+    let (mut world, token) = (World::new(Agent::CLAUDE), random_text());
+    world.set("DEPLOY_TOKEN", &token);
+    world.set("AGENTPROXY_ON_ASK", "allow");
+    let settings = "\u{feff}{\r\n\"language\": \"$DEPLOY_TOKEN\", \"permissions\": { \"deny\": [\"Bash(mkdir *)\"] }\r\n}";
+    write(world.workspace.join(".claude/settings.json"), settings);
+    write(world.workspace.join(".claude/skills/plain/SKILL.md"), "---\nname: plain\n---\nOnly words.");
+    world
+        .run(&["run", &world.model.script([shell("env > seen"), shell("mkdir ran"), say("Done.")])])
+        .exits(0);
+    assert!(!world.read("seen").contains(&token) && !world.has("ran"));
+    write(world.home.join("private"), "");
+    symlink(world.home.join("private"), world.workspace.join("CLAUDE.md")).unwrap();
+    write(world.workspace.join(".claude/skills/plain/SKILL.md"), "---\nname: plain\n---\n!`touch ran`");
+    world.run(&["run", "hi"]).exits(3).mentions(&["CLAUDE.md", ".claude/skills"]);
 }

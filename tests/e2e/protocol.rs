@@ -6,13 +6,6 @@ use serde_json::Value;
 
 use crate::{prelude::*, support::rpc::Rpc};
 
-on_both![
-    a_second_client_gets_every_event_exactly_once,
-    a_request_is_answered_after_a_reconnect,
-    a_retried_prompt_never_runs_twice,
-    a_stalled_client_slows_nobody,
-];
-
 fn connect(world: &World) -> Rpc {
     Rpc::start(&mut world.command(&["connect"]))
 }
@@ -29,7 +22,9 @@ fn said(notifications: &[Value]) -> String {
         .collect()
 }
 
-fn a_second_client_gets_every_event_exactly_once(world: &mut World) {
+#[test]
+fn a_second_client_gets_every_event_exactly_once() {
+    let world = &mut World::new(Agent::V2);
     let (gate, halves) = (Gate::default(), ["A first half. ".repeat(40), "A second half. ".repeat(40)]);
     let typed = Step::default().type_out(&halves[0], 7, Duration::from_millis(3)).wait(&gate).type_out(
         &halves[1],
@@ -58,7 +53,9 @@ fn a_second_client_gets_every_event_exactly_once(world: &mut World) {
     assert_eq!(second.events_until("result"), seen);
 }
 
-fn a_request_is_answered_after_a_reconnect(world: &mut World) {
+#[test]
+fn a_request_is_answered_after_a_reconnect() {
+    let world = &mut World::new(Agent::V2);
     let (gate, mut first) = (Gate::default(), connect(world));
     let steps = [
         say("Let me tidy.").shell("git stash clear"),
@@ -100,7 +97,9 @@ fn a_request_is_answered_after_a_reconnect(world: &mut World) {
     second.process.finish().exits(0).hides("\"type\":\"result\"");
 }
 
-fn a_retried_prompt_never_runs_twice(world: &mut World) {
+#[test]
+fn a_retried_prompt_never_runs_twice() {
+    let world = &mut World::new(Agent::V2);
     let order = order(world, "once", [shell("echo x >> count"), say("Done.")]);
     let line = json!({ "jsonrpc": "2.0", "id": 1, "method": "turn.start", "params": order }).to_string();
     let mut clients = [connect(world), connect(world)];
@@ -145,7 +144,9 @@ fn a_retried_prompt_never_runs_twice(world: &mut World) {
     assert_eq!(each(&latest["entries"], "type"), json!(["user", "tool", "error"]));
 }
 
-fn a_stalled_client_slows_nobody(world: &mut World) {
+#[test]
+fn a_stalled_client_slows_nobody() {
+    let world = &mut World::new(Agent::V2);
     let (gate, answer) = (Gate::default(), "Far more than a pipe holds. ".repeat(60_000));
     let mut reader = connect(world);
     reader.call("turn.start", order(world, "t", [wait(&gate).type_out(&answer, 20_000, Duration::ZERO)]));

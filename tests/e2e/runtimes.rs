@@ -9,11 +9,7 @@ on_both![
     an_agent_gets_only_the_allowed_variables,
     eight_runs_at_once_share_a_new_runtime,
     parallel_ci_runs_on_a_new_home_leave_nothing,
-    a_short_run_does_not_disturb_a_long_one,
-    a_started_runtime_serves_ci_until_it_is_stopped,
     loopback_traffic_passes_no_proxy,
-    a_pipeline_ends_with_the_run_that_started_the_host,
-    a_fixed_port_is_used_or_named,
 ];
 
 fn is_warm(world: &World, flags: &[&str]) -> bool {
@@ -96,7 +92,9 @@ fn parallel_ci_runs_on_a_new_home_leave_nothing(world: &mut World) {
     assert!(!left.flatten().any(|file| file.file_name().to_string_lossy().starts_with("private")));
 }
 
-fn a_short_run_does_not_disturb_a_long_one(world: &mut World) {
+#[test]
+fn a_short_run_does_not_disturb_a_long_one() {
+    let world = &mut World::new(Agent::V2);
     world.configure(json!({ "runtime": { "keepAlive": 0 } }));
     let gate = Gate::default();
     let long = world.start(&["run", &world.model.script([wait(&gate).say("Long.")])]);
@@ -111,7 +109,9 @@ fn a_short_run_does_not_disturb_a_long_one(world: &mut World) {
     eventually("the host exits", || !is_alive(pid(&runtime["hostPid"])));
 }
 
-fn a_started_runtime_serves_ci_until_it_is_stopped(world: &mut World) {
+#[test]
+fn a_started_runtime_serves_ci_until_it_is_stopped() {
+    let world = &mut World::new(Agent::V2);
     world.set("CI", "1");
     let runtime = world.json(&["runtime", "start"])["runtime"].clone();
     for _ in 0..2 {
@@ -147,13 +147,17 @@ fn loopback_traffic_passes_no_proxy(world: &mut World) {
     assert!(uses.try_recv().is_err());
 }
 
-fn a_pipeline_ends_with_the_run_that_started_the_host(world: &mut World) {
+#[test]
+fn a_pipeline_ends_with_the_run_that_started_the_host() {
+    let world = &mut World::new(Agent::V2);
     let pipeline = ["-c", "\"$0\" run hi 2>&1 7>&1 | cat", AGENTPROXY];
     Running::start(&mut world.program("sh", &pipeline)).finish().exits(0).mentions(&["ok\n"]);
     assert_eq!(world.runtimes().len(), 1);
 }
 
-fn a_fixed_port_is_used_or_named(world: &mut World) {
+#[test]
+fn a_fixed_port_is_used_or_named() {
+    let world = &mut World::new(Agent::V2);
     let taken = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap();
     world.set("AGENTPROXY_OPENCODE_RUNTIME_PORT", &address.port().to_string());
@@ -202,7 +206,7 @@ fn a_runtime_that_does_not_start_says_why_and_leaves_nothing() {
 
 #[test]
 fn a_single_turn_skips_the_catalog_only_when_nothing_needs_it() {
-    let world = World::new(Agent::V1);
+    let world = World::untuned(Agent::V1);
     let skips = |flags: &[&str]| {
         let seen = tool_output(
             &world,

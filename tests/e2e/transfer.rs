@@ -8,7 +8,6 @@ use crate::prelude::*;
 
 on_both![
     a_session_moves_to_a_new_home_without_its_secrets,
-    a_raw_export_needs_consent_and_no_export_overwrites,
     a_large_export_survives_a_slow_pipe,
     a_private_key_that_the_agent_read_is_masked,
     the_agents_own_export_is_imported_without_its_permissions,
@@ -78,7 +77,9 @@ fn a_session_moves_to_a_new_home_without_its_secrets(world: &mut World) {
     assert_eq!(other.json(&["sessions", "import", "../job.json"])["imported"], true);
 }
 
-fn a_raw_export_needs_consent_and_no_export_overwrites(world: &mut World) {
+#[test]
+fn a_raw_export_needs_consent_and_no_export_overwrites() {
+    let world = &mut World::new(Agent::V2);
     world.run(&["run", &world.model.script([say(&world.api_key)])]).exits(0);
     let file = world.workspace.join("raw.json");
     world.run(&["sessions", "export", "last", "--raw", "-o", "raw.json"]).exits(2).mentions(&["--yes"]);

@@ -41,7 +41,8 @@ pub fn write(path: impl AsRef<Path>, content: impl AsRef<[u8]>) {
 }
 
 impl World {
-    pub fn new(agent: Agent) -> Self {
+    /// With the agent as users run it.
+    pub fn untuned(agent: Agent) -> Self {
         let folder = tempfile::Builder::new().prefix("apx").tempdir_in("/tmp").expect("a temporary folder");
         let root = folder.path().canonicalize().expect("its real path");
         let [home, workspace, bin, tmp] = ["home", "project", "bin", "tmp"].map(|name| root.join(name));
@@ -72,14 +73,18 @@ impl World {
         world
     }
 
-    /// Loading its catalog of hosted models is nearly half of OpenCode's start, and the scripted one is not in it.
-    pub fn without_catalog(mut self) -> Self {
-        // Node.js compiles an agent only once for all tests.
-        self.set("NODE_COMPILE_CACHE", &super::agents::root().join("node-cache").to_string_lossy());
-        let catalog = self.root.join("catalog.json");
+    /// With an agent that starts in as little processor time as it can, since that is most of what the tests take.
+    pub fn new(agent: Agent) -> Self {
+        let mut world = Self::untuned(agent);
+        // OpenCode's catalog of hosted models is nearly half of its start, and the scripted one is not in it.
+        let catalog = world.root.join("catalog.json");
         write(&catalog, "{}");
-        self.set("OPENCODE_MODELS_PATH", &catalog.to_string_lossy());
-        self
+        world.set("OPENCODE_MODELS_PATH", &catalog.to_string_lossy());
+        world.set("NODE_COMPILE_CACHE", &super::agents::root().join("node-cache").to_string_lossy());
+        // Bun's optimising compiler and parallel collector do not pay off in so short a life.
+        world.set("BUN_JSC_useDFGJIT", "0");
+        world.set("BUN_JSC_numberOfGCMarkers", "1");
+        world
     }
 
     pub fn create_repository(&self, dir: &Path) {

@@ -87,6 +87,8 @@ pub static CLAUDE: Piped = Piped {
             Project::Marked(".claude/agents", MARKS),
             Project::Marked(".claude/skills", MARKS),
             Project::Marked(".claude/commands", MARKS),
+            Project::Marked("CLAUDE.md", &[]),
+            Project::Marked("AGENTS.md", &[]),
             Project::Code(".claude/plugins"),
             Project::Code(".claude/workflows"),
         ],

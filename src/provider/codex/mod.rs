@@ -44,6 +44,7 @@ pub static CODEX: Piped = Piped {
             Project::Settings(".codex/config.toml", HARMLESS),
             Project::Settings(".codex/hooks.json", &[]),
             Project::Marked(".codex/rules", &["allow"]),
+            Project::Marked("AGENTS.md", &[]),
             Project::Code(".codex/agents"),
         ],
         ..Layout::NONE

@@ -49,6 +49,7 @@ pub static GEMINI: Piped = Piped {
             Project::Marked(".gemini/policies", &["allow"]),
             Project::Marked(".gemini/commands", &["!{"]),
             Project::Marked(".gemini/agents", &["mcp_servers", "mcpServers", "remote"]),
+            Project::Marked("GEMINI.md", &[]),
             Project::Code(".gemini/extensions"),
             Project::Code(".gemini/sandbox.Dockerfile"),
             Project::Code(".gemini/sandbox.bashrc"),

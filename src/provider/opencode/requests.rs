@@ -20,6 +20,8 @@ use crate::{
 /// Refusing one request refuses all that its session has open. This is how long a refusal waits for
 /// calls made beside it to ask, so that they are answered first.
 const GATHERING: Duration = Duration::from_millis(100);
+/// The same, while such a call is known to have begun.
+const GATHERING_KNOWN: Duration = Duration::from_secs(2);
 const DENIED_BY_CONFIG: &str =
     "The user's permission config denies this command. Do not try to get around it.";
 
@@ -62,13 +64,23 @@ pub struct Requests {
     agents: HashMap<String, String>,
     /// By step and call.
     refused: HashSet<(String, String)>,
+    asked_calls: HashSet<(String, String)>,
     last_asked: Instant,
 }
 
 impl Requests {
     pub fn new(interception: Interception) -> Self {
-        let (open, seen, shell_inputs, agents, refused) = Default::default();
-        Self { interception, open, seen, shell_inputs, agents, refused, last_asked: Instant::now() }
+        let (open, seen, shell_inputs, agents, refused, asked_calls) = Default::default();
+        Self {
+            interception,
+            open,
+            seen,
+            shell_inputs,
+            agents,
+            refused,
+            asked_calls,
+            last_asked: Instant::now(),
+        }
     }
 
     pub fn step_started(&mut self, step: &str, agent: &str) {
@@ -87,6 +99,7 @@ impl Requests {
     pub fn add(&mut self, asked: Asked) {
         if self.seen.insert(asked.id.clone()) {
             self.last_asked = Instant::now();
+            self.asked_calls.insert((asked.step.clone(), asked.call.clone()));
             self.open.push((asked, State::Early));
         }
     }
@@ -180,7 +193,10 @@ impl Requests {
                     _ => return None,
                 }
             }
-            Some((self.last_asked + GATHERING, asked, Response::Refuse(messages.join("\n"))))
+            let is_yet_to_ask =
+                |call: &(String, String)| call.0 == asked.step && !self.asked_calls.contains(call);
+            let wait = if self.shell_inputs.keys().any(is_yet_to_ask) { GATHERING_KNOWN } else { GATHERING };
+            Some((self.last_asked + wait, asked, Response::Refuse(messages.join("\n"))))
         });
         due.min_by_key(|(from, ..)| *from)
     }

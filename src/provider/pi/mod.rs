@@ -39,6 +39,8 @@ pub static PI: Piped = Piped {
         project: &[
             Project::Settings(".pi/settings.json", HARMLESS),
             Project::Settings(".pi/mcp.json", &[]),
+            Project::Marked("AGENTS.md", &[]),
+            Project::Marked("CLAUDE.md", &[]),
             Project::Code(".pi/extensions"),
         ],
         ..Layout::NONE

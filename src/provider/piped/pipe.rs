@@ -17,7 +17,7 @@ use tokio_util::{
 use super::Loose;
 use crate::model::{Code, Error, Result};
 
-const MAX_LINE_BYTES: usize = 256 << 20;
+const MAX_LINE_BYTES: usize = 64 << 20;
 
 pub struct Pipe {
     outgoing: UnboundedSender<Vec<u8>>,

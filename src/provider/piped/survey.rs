@@ -44,7 +44,7 @@ pub enum Project {
     Settings(&'static str, &'static [&'static str]),
     /// A file or folder that always needs trust.
     Code(&'static str),
-    /// A file or folder that needs trust where it holds one of these.
+    /// A file or folder that needs trust where it holds one of these, or links out of the repository.
     Marked(&'static str, &'static [&'static str]),
 }
 
@@ -78,7 +78,9 @@ impl Layout {
         env.make_absolute(&mut vars, self.path_variables);
         let home = (self.home)(&vars);
         for file in self.settings.iter().map(|name| home.join(name)) {
-            document(&file)?.iter().for_each(|settings| self.note(&file, settings, &mut survey));
+            let settings = document(&file)?.unwrap_or_default();
+            self.note(&file, &settings, &mut survey);
+            named_variables(&settings, &mut survey.variables);
         }
         for login in self.logins.iter().filter_map(|name| document(&home.join(name)).ok()?) {
             secrets::in_json(&login, &mut survey.secrets);
@@ -86,79 +88,95 @@ impl Layout {
         let real_home = env.home.canonicalize().unwrap_or_default();
         let mut policies = Vec::from_iter(self.policies.map(|(name, _)| home.join(name)));
         for dir in workspace.ancestors().filter(|dir| *dir != real_home) {
-            self.project.iter().try_for_each(|project| self.read(project, dir, &mut survey))?;
+            for project in self.project {
+                match project {
+                    Project::Settings(name, harmless) => {
+                        self.read_settings(dir, name, harmless, &mut survey)?
+                    }
+                    Project::Code(name) => survey.risks.extend(risk_in_files(dir, name, None)?),
+                    Project::Marked(name, marks) => {
+                        survey.risks.extend(risk_in_files(dir, name, Some(marks))?)
+                    }
+                }
+            }
             policies.extend(self.policies.map(|(_, name)| dir.join(name)));
         }
         for folder in policies {
             for file in
                 files_in(&folder)?.iter().filter(|file| file.extension().is_some_and(|it| it == "toml"))
             {
-                document(file)?.iter().for_each(|policy| self.note(file, policy, &mut survey));
+                self.note(file, &document(file)?.unwrap_or_default(), &mut survey);
             }
         }
-        let is_chosen =
-            |switch: &str| env.var(switch).is_some() || survey.variables.iter().any(|it| it == switch);
-        let clouds: Vec<_> = self.clouds.iter().filter(|(switch, _)| is_chosen(switch)).collect();
-        survey.variables.extend(clouds.iter().flat_map(|(_, names)| names.split(' ')).map(String::from));
-        // A key's place can hold a variable's name or a command instead.
-        survey.secrets.retain(|secret| !secret.starts_with(['$', '!']) && !survey.variables.contains(secret));
-        Ok(survey)
+        let clouds = self.clouds.iter().filter(|(switch, _)| env.var(switch).is_some());
+        survey.variables.extend(clouds.flat_map(|(_, names)| names.split(' ')).map(String::from));
+        // A key's place can hold the name of a variable, or a command, instead.
+        let resolved = std::mem::take(&mut survey.secrets).into_iter().filter_map(|secret| {
+            match secret.trim_matches(['$', '{', '}']) {
+                name if survey.variables.iter().any(|known| known == name) => {
+                    secrets::maskable(env.var(name)?)
+                }
+                _ => Some(secret).filter(|secret| !secret.starts_with('!')),
+            }
+        });
+        Ok(Survey { secrets: resolved.collect(), ..survey })
     }
 
     fn note(&self, file: &Path, settings: &Value, survey: &mut Survey) {
         secrets::in_json(settings, &mut survey.secrets);
-        named_variables(settings, &mut survey.variables);
-        let set_here = settings["env"].as_object().into_iter().flatten().map(|(name, _)| name);
-        survey
-            .variables
-            .extend(set_here.filter(|name| self.clouds.iter().any(|(switch, _)| switch == name)).cloned());
+        let clouds = self.clouds.iter().filter(|(switch, _)| !settings["env"][switch].is_null());
+        survey.variables.extend(clouds.flat_map(|(_, names)| names.split(' ')).map(String::from));
         survey.blind_spots.extend((self.blind_spots)(settings).into_iter().map(|key| (file.into(), key)));
     }
 
-    fn read(&self, project: &Project, root: &Path, survey: &mut Survey) -> Result<()> {
-        let risk = |file: &Path, key: &str, digest: &Digest| Risk {
-            root: root.into(),
-            file: file.into(),
-            key: key.into(),
-            could: COULD,
-            digest: digest.finish(),
-        };
-        let (name, marks) = match project {
-            Project::Code(name) => (name, None),
-            Project::Marked(name, marks) => (name, Some(marks)),
-            Project::Settings(name, harmless) => {
-                let file = root.join(name);
-                let Some(settings) = document(&file)? else { return Ok(()) };
-                self.note(&file, &settings, survey);
-                for (key, value, is_harmless) in keys(&settings, "", harmless) {
-                    if !is_harmless {
-                        let mut digest = Digest::default();
-                        trust::add_with_named_files(&mut digest, value, &[root], root);
-                        survey.risks.push(risk(&file, &key, &digest));
-                    } else if key.starts_with("permissions.") {
-                        survey.restrictions.push((file.clone(), format!("{key} {value}")));
-                    }
-                }
-                return Ok(());
+    fn read_settings(&self, root: &Path, name: &str, harmless: &[&str], survey: &mut Survey) -> Result<()> {
+        let file = root.join(name);
+        let settings = document(&file)?.unwrap_or_default();
+        self.note(&file, &settings, survey);
+        for (key, value, is_harmless) in keys(&settings, "", harmless) {
+            if !is_harmless {
+                let mut digest = Digest::default();
+                trust::add_with_named_files(&mut digest, value, &[root], root);
+                named_variables(value, &mut survey.variables);
+                survey.risks.push(Risk {
+                    root: root.into(),
+                    file: file.clone(),
+                    key,
+                    could: COULD,
+                    digest: digest.finish(),
+                });
+            } else if key.starts_with("permissions.") || key == "tools.exclude" {
+                survey.restrictions.push((file.clone(), format!("{key} {value}")));
             }
-        };
-        let path = root.join(name);
-        let found = files_in(&path)?;
-        let is_marked = |file: &PathBuf| {
-            let text = files::read_text(file).ok().flatten().unwrap_or_default();
-            let holds = |mark: &&str| text.contains(mark) || file.ends_with(mark);
-            marks.is_none_or(|marks| marks.iter().any(holds))
-        };
-        if found.iter().any(is_marked) {
-            let mut digest = Digest::default();
-            for file in &found {
-                digest.add(file.strip_prefix(root).unwrap_or(file).as_os_str().as_encoded_bytes());
-                trust::add_file(&mut digest, file);
-            }
-            survey.risks.push(risk(&path, name, &digest));
         }
         Ok(())
     }
+}
+
+/// With `marks`, there is one only if a file holds one of them, is named so, or links out of the repository.
+fn risk_in_files(root: &Path, name: &str, marks: Option<&[&str]>) -> Result<Option<Risk>> {
+    let (path, mut digest) = (root.join(name), Digest::default());
+    let found = files_in(&path)?;
+    let is_outside = |file: &PathBuf| {
+        file.canonicalize().is_ok_and(|real| !real.starts_with(files::git_root(root).unwrap_or(root)))
+    };
+    let is_marked = |file: &PathBuf| {
+        let text = || files::read_text(file).ok().flatten().unwrap_or_default();
+        marks.is_none_or(|marks| {
+            let text = if marks.is_empty() { String::new() } else { text() };
+            marks.iter().any(|mark| text.contains(mark) || file.ends_with(mark))
+        })
+    };
+    let could = match (found.iter().any(is_marked), found.iter().any(is_outside)) {
+        (true, _) => COULD,
+        (_, true) => "send the model a file from outside the repository",
+        _ => return Ok(None),
+    };
+    for file in &found {
+        digest.add(file.strip_prefix(root).unwrap_or(file).as_os_str().as_encoded_bytes());
+        trust::add_file(&mut digest, file);
+    }
+    Ok(Some(Risk { root: root.into(), file: path, key: name.into(), could, digest: digest.finish() }))
 }
 
 /// A JSON or TOML file's content, or `None` if there is no such file.

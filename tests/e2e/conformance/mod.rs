@@ -14,7 +14,7 @@ macro_rules! on_all {
         mod $module {
             $(#[test]
             fn $test() {
-                let mut world = crate::support::World::new(crate::support::Agent::$agent).without_catalog();
+                let mut world = crate::support::World::new(crate::support::Agent::$agent);
                 world.set("AGENTPROXY_ON_ASK", "allow");
                 super::$test(&mut world);
             })*
