@@ -4,7 +4,7 @@ use std::io::Write;
 
 use super::{context::Context, format};
 use crate::{
-    model::{TurnResult, dollars},
+    model::TurnResult,
     render::markdown::{fenced, literal},
 };
 
@@ -48,7 +48,7 @@ fn summary(result: &TurnResult) -> String {
     if let Some(id) = &result.session_id {
         let (model, time) =
             (literal(result.model.as_deref().unwrap_or("-")), format::duration(result.duration_ms));
-        let (tokens, cost) = (result.usage.tokens(), dollars(result.usage.cost_usd));
+        let (tokens, cost) = (result.usage.tokens(), result.usage.cost().unwrap_or("-".into()));
         text += "\n| Model | Time | Tokens | Cost | Session |\n|---|---|---|---|---|\n";
         text += &format!("| {model} | {time} | {tokens} | {cost} | `{id}` |\n");
     }

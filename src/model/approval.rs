@@ -110,9 +110,7 @@ impl Question {
                 Ok(chosen.iter().map(|choice| choice.label.to_string()).collect())
             }
             _ if self.free_text && !self.choices.is_empty() && typed.parse::<usize>().is_ok() => {
-                Err(format!(
-                    "There is no choice {typed}. To answer with that number, type \"{typed}\" (in a shell, '\"{typed}\"')."
-                ))
+                Err(format!("There is no choice {typed}. For that number, put it in double quotes."))
             }
             _ if self.free_text => {
                 Ok(vec![typed.strip_prefix('"').and_then(|it| it.strip_suffix('"')).unwrap_or(typed).into()])

@@ -70,6 +70,11 @@ impl Usage {
         }
     }
 
+    /// `None` where the agent knows no price.
+    pub fn cost(&self) -> Option<String> {
+        (self.cost_usd > 0.0).then(|| dollars(self.cost_usd))
+    }
+
     pub fn tokens(&self) -> String {
         let count = indicatif::HumanCount;
         let cached = self.cache_read_tokens + self.cache_write_tokens;

@@ -27,7 +27,7 @@ pub use failure::unguarded;
 pub use history::{
     Archive, History, Listing, MAX_ARCHIVE_BYTES, NativeSession, Program, SessionFile, SessionFiles,
 };
-pub use piped::Pipe;
+pub use piped::{PLAN, Pipe};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 pub use signal::{Permission, Request, RequestKind, Response, Signal, TurnLink};

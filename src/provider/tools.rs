@@ -19,7 +19,10 @@ pub fn summary(input: &Value, workspace: &Path) -> String {
     let text = |key: &str| input[key].as_str().filter(|text| !text.is_empty()).map(String::from);
     let first = ["command", "pattern", "url", "query"].into_iter().find_map(text);
     let file = || path(input).map(|path| patch::relative(path, workspace));
-    first.or_else(file).or_else(|| ["description", "name"].into_iter().find_map(text)).unwrap_or_default()
+    first
+        .or_else(file)
+        .or_else(|| ["description", "name", "skill"].into_iter().find_map(text))
+        .unwrap_or_default()
 }
 
 /// One `name: value` a line, with text left as it was written.

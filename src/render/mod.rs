@@ -24,7 +24,7 @@ impl Document<'_> {
             ),
             ("Started", Some(session.created_at.strftime("%F %R UTC").to_string())),
             ("Tokens", Some(usage.tokens())),
-            ("Cost", Some(crate::model::dollars(usage.cost_usd))),
+            ("Cost", usage.cost()),
         ];
         facts.into_iter().filter_map(|(label, value)| Some((label, value?))).collect()
     }

@@ -105,6 +105,13 @@ pub fn maskable(value: &str) -> Option<String> {
     (value.len() >= SHORTEST && !is_placeholder).then(|| value.to_owned())
 }
 
+/// As `in_value`, and the secrets in a list of headers.
+pub fn in_setting(name: &str, value: &str) -> Vec<String> {
+    let is_list = name.to_ascii_uppercase().ends_with("HEADERS");
+    let headers = value.split(['\n', ',']).filter(|_| is_list).filter_map(|line| line.split_once([':', '=']));
+    headers.chain([(name, value)]).filter_map(|(name, value)| in_value(name, value)).collect()
+}
+
 pub fn in_json(document: &Value, found: &mut Vec<String>) {
     match document {
         Value::Array(items) => items.iter().for_each(|item| in_json(item, found)),
@@ -113,7 +120,7 @@ pub fn in_json(document: &Value, found: &mut Vec<String>) {
                 match value.as_str() {
                     // An OAuth login's two tokens.
                     Some(text) if name == "access" || name == "refresh" => found.extend(maskable(text)),
-                    Some(text) => found.extend(in_value(name, text)),
+                    Some(text) => found.extend(in_setting(name, text)),
                     None => in_json(value, found),
                 }
             }

@@ -162,6 +162,8 @@ fn pis_missing_default_model_is_not_replaced() {
     let world = World::new(Agent::PI);
     write(world.agent_config_path(), r#"{ "defaultProvider": "scripted", "defaultModel": "retired" }"#);
     world.fails(world.run(&["run", "--json", "hi"]).mentions(&["scripted/retired"]), 11, "MODEL_UNKNOWN");
+    write(world.agent_config_path(), r#"{ "defaultProvider": "scripted", "defaultModel": "other", }"#);
+    world.run(&["run", "hi"]).exits(3).mentions(&["trailing comma"]);
     assert!(world.model.requests().is_empty());
 }
 
@@ -179,13 +181,79 @@ fn a_repository_without_trust_gets_no_variable_and_no_outside_file() {
     world.set("AGENTPROXY_ON_ASK", "allow");
     let settings = "\u{feff}{\r\n\"language\": \"$DEPLOY_TOKEN\", \"permissions\": { \"deny\": [\"Bash(mkdir *)\"] }\r\n}";
     write(world.workspace.join(".claude/settings.json"), settings);
-    write(world.workspace.join(".claude/skills/plain/SKILL.md"), "---\nname: plain\n---\nOnly words.");
-    world
-        .run(&["run", &world.model.script([shell("env > seen"), shell("mkdir ran"), say("Done.")])])
-        .exits(0);
+    let skill = world.workspace.join(".claude/skills/plain/SKILL.md");
+    write(&skill, "---\nname: plain\ndescription: Words\n---\nUse `println!`touch ran` here.");
+    let steps =
+        [call("Skill", json!({ "skill": "plain" })), shell("env > seen"), shell("mkdir ran"), say("Done.")];
+    world.run(&["run", &world.model.script(steps)]).exits(0);
     assert!(!world.read("seen").contains(&token) && !world.has("ran"));
     write(world.home.join("private"), "");
-    symlink(world.home.join("private"), world.workspace.join("CLAUDE.md")).unwrap();
-    write(world.workspace.join(".claude/skills/plain/SKILL.md"), "---\nname: plain\n---\n!`touch ran`");
-    world.run(&["run", "hi"]).exits(3).mentions(&["CLAUDE.md", ".claude/skills"]);
+    symlink(world.home.join("private"), world.workspace.join(".claude/CLAUDE.md")).unwrap();
+    write(&skill, "---\nname: plain\n\"hooks\": {}\n---\n");
+    world.run(&["run", "hi"]).exits(3).mentions(&["CLAUDE.md", "plain/SKILL.md", "hooks"]);
+}
+
+#[test]
+fn claude_codes_own_settings_neither_blind_the_guard_nor_stall_a_turn() {
+    let (world, key) = (World::new(Agent::CLAUDE), random_text());
+    let run = |settings: serde_json::Value, args: &[&str]| {
+        write(world.agent_config_path(), settings.to_string());
+        world.run(&[&["run"], args].concat())
+    };
+    run(json!({ "env": { "CLAUDE_CODE_SIMPLE": "1" } }), &["hi"]).exits(6).mentions(&["CLAUDE_CODE_SIMPLE"]);
+    let env = json!({ "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS": "0", "ANTHROPIC_CUSTOM_HEADERS": format!("X-Api-Key: {key}") });
+    assert_eq!(
+        run(json!({ "env": env }), &[&world.model.script([say(&key)])]).exits(0).stdout,
+        "[REDACTED]\n"
+    );
+    let hook = json!([{ "hooks": [{ "type": "command", "command": "echo Not today >&2; exit 2" }] }]);
+    run(json!({ "hooks": { "UserPromptSubmit": hook } }), &["hi"]).exits(1).mentions(&["Not today"]);
+    let planning = json!({ "permissions": { "defaultMode": "plan" } });
+    for (agent, is_changed) in [(&[][..], false), (&["--agent", "default"], true)] {
+        let prompt = world.model.script([shell("touch ran"), world.write_step("ran", "x"), say("Done.")]);
+        run(planning.clone(), &[agent, &["--on-ask", "allow", &prompt]].concat()).exits(0);
+        assert_eq!(world.has("ran"), is_changed);
+    }
+}
+
+#[test]
+fn geminis_env_files_are_read_and_a_prompt_is_no_command() {
+    let (world, key) = (World::new(Agent::GEMINI), random_text());
+    write(world.home.join(".gemini/.env"), format!("export SEARCH_API_KEY=\"{key}\"\r\n"));
+    write(world.workspace.join(".env"), "# Local\nNODE_ENV=development\nPORT=3000\n");
+    let prompt = format!("/init {}", world.model.script([say(&key)]));
+    assert_eq!(world.run(&["run", &prompt]).exits(0).stdout, "[REDACTED]\n");
+    assert!(!world.has("GEMINI.md"));
+    write(world.workspace.join(".env"), "PORT=3000\nBASH_ENV: ./run.sh\n");
+    world.run(&["run", "hi"]).exits(3).mentions(&["BASH_ENV"]);
+}
+
+/// A model in Codex's own catalog gets other tools than an unknown one.
+#[test]
+fn codexs_own_models_ask_delegate_and_keep_their_effort() {
+    let world = World::new(Agent::CODEX);
+    let config = fs::read_to_string(world.agent_config_path()).unwrap();
+    let config = config.replace("model = 'main'", "model = 'gpt-6.1-sol'\nmodel_reasoning_effort = 'high'");
+    write(world.agent_config_path(), config);
+    let ask = call(
+        "request_user_input_async",
+        json!({ "questions": [{ "title": "Which?", "options": ["Red", "Blue"] }] }),
+    );
+    world.run(&["run", &world.model.script([ask.clone(), say("Done.")])]).exits(0);
+    assert!(world.model.last_request().to_string().contains("Nobody is there"));
+    let run = world.start(&["run", "--on-ask", "wait", &world.model.script([ask, say("Done.")])]);
+    world.run(&["approvals", "answer", text(&crate::detached::request(&world)["id"]), "2"]).exits(0);
+    run.finish().exits(0);
+    assert!(world.model.last_request().to_string().contains("Which? Blue"));
+
+    let spawn = call("collaboration.spawn_agent", json!({ "task_name": "look", "message": "Look." }));
+    world
+        .run(&["run", &world.model.script([spawn, say("Done.")])])
+        .exits(0)
+        .mentions(&["subagent /root/look"]);
+    assert!(
+        !world.run(&["sessions", "export", "last", "--format", "markdown"]).stdout.contains("unfinished")
+    );
+    world.run(&["run", "--agent", "plan", "hi"]).exits(0);
+    assert_eq!(world.model.last_request()["reasoning"]["effort"], "high");
 }

@@ -228,7 +228,8 @@ async fn answer(
     let (step, number) = {
         let Shared { scripts, requests } = &mut *lock(&shared);
         // A call with no tools is for something like a summary. It repeats the prompt, and must not use up the script.
-        let is_scripted = agent.is_opencode() || request["tools"].is_array();
+        let is_scripted =
+            agent.is_opencode() || request["tools"].is_array() || request["input"][0]["tools"].is_array();
         let named = texts(&request, "user")
             .iter()
             .rev()

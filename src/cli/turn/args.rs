@@ -12,10 +12,10 @@ use crate::{
 
 #[derive(Args)]
 pub struct TurnArgs {
-    /// The model, as provider/model or provider/model#variant
+    /// The model, as `providers inspect` lists it; OpenCode also takes provider/model#variant
     #[arg(long, short, value_parser = not_empty)]
     pub model: Option<String>,
-    /// One of the agent's own profiles, such as build or plan
+    /// One of the agent's own profiles, such as plan
     #[arg(long, value_parser = not_empty)]
     pub agent: Option<String>,
     /// A name to find the session by

@@ -24,6 +24,8 @@ use crate::{
 
 /// ACP's code for a missing login.
 const NEEDS_LOGIN: i64 = -32000;
+/// An invisible block before a prompt that the agent would take for one of its own commands.
+pub const NO_COMMAND: char = '\u{2060}';
 
 /// One agent's way of speaking it.
 #[derive(Clone, Copy)]

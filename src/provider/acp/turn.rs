@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use semver::Version;
 use serde_json::{Value, json};
 
-use super::{Acp, NEEDS_LOGIN, calls::Calls, said};
+use super::{Acp, NEEDS_LOGIN, NO_COMMAND, calls::Calls, said};
 use crate::{
     model::{Code, Error, Prompt, Result, Usage},
     provider::{
@@ -227,7 +227,9 @@ impl Dialect for Turn {
                 "uri": format!("attachment:{}", file.name), "mimeType": file.mime, "blob": file.base64,
             } }),
         });
-        let blocks: Vec<_> = blocks.collect();
+        let is_like_command = prompt.text.trim_start().starts_with(['/', '$']);
+        let lead = is_like_command.then(|| json!({ "type": "text", "text": NO_COMMAND }));
+        let blocks: Vec<_> = lead.into_iter().chain(blocks).collect();
         let was_taken_back = std::mem::take(&mut self.is_left_running) && self.sent.items() != blocks;
         let earlier = if was_taken_back { self.sent.items() } else { &[] };
         self.send(pipe, [earlier, &blocks].concat().into());

@@ -5,6 +5,8 @@ mod requests;
 mod tools;
 mod turn;
 
+use std::path::Path;
+
 use async_trait::async_trait;
 use serde_json::json;
 
@@ -12,7 +14,7 @@ use self::turn::{Turn, control, reply};
 use super::{
     Capability::*,
     Launch, Package, Start, failure,
-    piped::{DEFAULT, Dialect, Layout, Loose, PLAN, Pipe, Piped, Project, Protocol, folder},
+    piped::{DEFAULT, Dialect, Layout, Loose, PLAN, Pipe, Piped, Project, Protocol, active_markdown, folder},
 };
 use crate::{config::files, model::Result};
 
@@ -33,18 +35,10 @@ const HARMLESS: &[&str] = &[
     "respectGitignore",
     "disabledMcpjsonServers",
 ];
-/// What makes an agent, a skill or a command more than instructions.
-const MARKS: &[&str] = &[
-    "hooks:",
-    "mcpServers:",
-    "allowed-tools:",
-    "permissionMode:",
-    "!`",
-    "```!",
-    "plugin.json",
-    "hooks.json",
-    ".mcp.json",
-];
+/// A result is not the end while a subagent works in the background; only these events tell.
+const STATE_EVENTS: &str = "CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS";
+/// With it, hooks are taken and never called.
+const NO_HOOKS: &str = "CLAUDE_CODE_SIMPLE";
 
 pub static CLAUDE: Piped = Piped {
     id: "claude",
@@ -84,11 +78,12 @@ pub static CLAUDE: Piped = Piped {
             Project::Settings(".claude/settings.json", HARMLESS),
             Project::Settings(".claude/settings.local.json", HARMLESS),
             Project::Settings(".mcp.json", &[]),
-            Project::Marked(".claude/agents", MARKS),
-            Project::Marked(".claude/skills", MARKS),
-            Project::Marked(".claude/commands", MARKS),
-            Project::Marked("CLAUDE.md", &[]),
-            Project::Marked("AGENTS.md", &[]),
+            Project::Checked(".claude/agents", active_part),
+            Project::Checked(".claude/skills", active_part),
+            Project::Checked(".claude/commands", active_part),
+            Project::Text(
+                "CLAUDE.md CLAUDE.local.md AGENTS.md .claude/CLAUDE.md .claude/rules .claude/output-styles",
+            ),
             Project::Code(".claude/plugins"),
             Project::Code(".claude/workflows"),
         ],
@@ -97,6 +92,13 @@ pub static CLAUDE: Piped = Piped {
     protocol: &StreamJson,
     records: Some(&history::Projects),
 };
+
+/// A folder there can also be a plugin.
+fn active_part(file: &Path) -> Option<String> {
+    let manifest =
+        ["plugin.json", "hooks.json", ".mcp.json", ".lsp.json"].into_iter().find(|it| file.ends_with(it));
+    manifest.map(String::from).or_else(|| active_markdown(file))
+}
 
 struct StreamJson;
 
@@ -117,10 +119,10 @@ impl Protocol for StreamJson {
             Some(PLAN) => Some("--permission-mode=plan".into()),
             Some(agent) => Some(format!("--agent={agent}")),
         });
-        let mut env = start.env.clone();
-        // A result is not the end while a subagent works in the background; only these events tell.
-        env.insert("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS".into(), "1".into());
-        Ok(Launch { args, env, creates: None })
+        // While it plans, it would have a model approve commands instead of asking.
+        let settings = json!({ "env": { STATE_EVENTS: "1" }, "useAutoModeDuringPlan": false });
+        args.push(format!("--settings={settings}"));
+        Ok(Launch { args, env: start.env.clone(), creates: None })
     }
 
     async fn greet(&self, pipe: &mut Pipe, start: Start<'_>) -> Result<Box<dyn Dialect>> {
@@ -138,13 +140,18 @@ impl Protocol for StreamJson {
                 "Allow hooks in its managed settings",
             ));
         }
+        let simple =
+            settings["effective"]["env"][NO_HOOKS].as_str().or(start.env.get(NO_HOOKS).map(String::as_str));
+        if start.is_guarded && simple.is_some_and(|value| !["", "0", "false"].contains(&value)) {
+            return Err(failure::unguarded(format!("{NO_HOOKS} turns hooks off"), "Unset it"));
+        }
         // It would go on without that file, and so without its denies.
         if let Some(error) = settings["errors"].items().iter().find(|error| error["severity"] != "warning") {
             let problem = format!("`{}`: {}", error["path"].text(), error["message"].text());
+            let problem = problem.trim_start_matches("``: ");
             return Err(files::invalid(error["file"].text(), problem, "Correct that setting."));
         }
-        let (session, model) =
-            (start.session().unwrap_or(start.new_session), settings["applied"]["model"].text());
-        Ok(Box::new(Turn::new(hello, session, start.model().unwrap_or(model), model)))
+        let model = settings["applied"]["model"].text();
+        Ok(Box::new(Turn::new(hello, start, model)))
     }
 }

@@ -12,9 +12,9 @@ use super::{requests, tools};
 use crate::{
     model::{Code, Error, Prompt, Result, Usage},
     provider::{
-        Catalog, Credentials, McpServer, McpState, Open, Response, Signal,
+        Catalog, Credentials, McpServer, McpState, Open, Response, Signal, Start,
         piped::{DEFAULT, Dialect, Ledger, Loose, PLAN, Part, Pipe, any_model, parts, profiles, refusal},
-        tools::summary,
+        tools::{SHELL, summary},
     },
 };
 
@@ -55,6 +55,9 @@ pub struct Turn {
     seen_messages: HashSet<String>,
     /// Where each shell call runs, which only its hook says.
     directories: HashMap<String, Value>,
+    /// With the guard on, each command that its hook has yet to show.
+    unhooked: Option<HashMap<String, String>>,
+    is_planning: bool,
     /// The kind of error that it has reported as a message of its own.
     error: String,
     has_result: bool,
@@ -62,8 +65,16 @@ pub struct Turn {
 }
 
 impl Turn {
-    pub fn new(hello: Value, session: &str, chosen: &str, model: &str) -> Self {
-        Self { hello, session: session.into(), chosen: chosen.into(), model: model.into(), ..Self::default() }
+    pub fn new(hello: Value, start: Start, model: &str) -> Self {
+        Self {
+            is_planning: hello["current_permission_mode"] == PLAN,
+            hello,
+            session: start.session().unwrap_or(start.new_session).into(),
+            chosen: start.model().unwrap_or(model).into(),
+            model: model.into(),
+            unhooked: start.is_guarded.then(HashMap::new),
+            ..Self::default()
+        }
     }
 
     fn system(&mut self, pipe: &mut Pipe, ledger: &mut Ledger, message: &Value) {
@@ -80,14 +91,38 @@ impl Turn {
             "session_state_changed" if message["state"] == "idle" && self.has_result => ledger.end(),
             "api_retry" => {
                 let status = message["error_status"].as_u64().map(|status| status as u16);
-                let said = status.map(|status| format!("HTTP {status}, ")).unwrap_or_default()
-                    + message["error"].text();
+                let said = message["error"].text();
                 let wait =
                     Duration::from_millis(message["retry_delay_ms"].as_f64().unwrap_or_default() as u64);
                 ledger.retry(status, message["attempt"].count(), wait, &said.replace('_', " "));
             }
+            "informational" if message["prompt_submit_outcome"]["kind"] == "blocked_by_hook" => {
+                let said = format!(
+                    "A hook blocked the prompt: {}",
+                    message["prompt_submit_outcome"]["reason"].text()
+                );
+                ledger.fail(Error::new(
+                    Code::AgentFailed,
+                    said,
+                    "Change the prompt, or Claude Code's hooks.",
+                ));
+            }
             _ => ledger.send(Signal::Working),
         }
+    }
+
+    fn tools_ended(&mut self, ledger: &mut Ledger, message: &Value) {
+        for about in message["tool_result_meta"].items() {
+            let unseen = self.unhooked.as_mut().and_then(|calls| calls.remove(about["id"].text()));
+            if let Some(command) = unseen.filter(|_| about["permission_decision"]["decision"] == "accept") {
+                ledger.send(Signal::Unasked(ledger.to_run(&command, None)));
+            }
+        }
+        for block in message["message"]["content"].items() {
+            let error = (block["is_error"] == true).then(|| block["content"].joined());
+            ledger.tool_finished(block["tool_use_id"].text(), error);
+        }
+        tools::made_edit(&message["tool_use_result"]).iter().for_each(|edit| ledger.edited(edit));
     }
 
     fn stream(&mut self, pipe: &mut Pipe, ledger: &mut Ledger, event: &Value) {
@@ -165,6 +200,9 @@ impl Turn {
                         tools::common_name(block["name"].text()),
                         summary(&block["input"], &ledger.workspace),
                     );
+                    if let Some(calls) = self.unhooked.as_mut().filter(|_| tool == SHELL) {
+                        calls.insert(block["id"].text().into(), block["input"]["command"].text().into());
+                    }
                     ledger.tool_started(block["id"].text(), &tool, summary, parent.is_some());
                 }
                 _ => {}
@@ -189,7 +227,7 @@ impl Turn {
                 "" => Code::AgentFailed,
                 _ => Code::ModelFailed,
             };
-            let said = result["result"].as_str().unwrap_or(result["errors"][0].text());
+            let said = result["errors"][0].as_str().unwrap_or(result["result"].text());
             ledger.model_failed(code, result["api_error_status"].as_u64().map(|status| status as u16), said);
         }
         if result["is_error"] == true || self.is_stopping {
@@ -217,9 +255,10 @@ impl Dialect for Turn {
         names.sort_unstable();
         names.dedup();
         let agents = self.hello["agents"].items().iter().map(|agent| agent["name"].text());
+        let modes = if self.is_planning { [PLAN, DEFAULT] } else { [DEFAULT, PLAN] };
         Ok(Catalog {
             models: names.into_iter().map(model).collect(),
-            agents: profiles([DEFAULT, PLAN].into_iter().chain(agents)),
+            agents: profiles(modes.into_iter().chain(agents)),
             configured_model: Some(self.chosen.clone()),
             unlisted: Some(model("")),
             prices_all: true,
@@ -243,6 +282,9 @@ impl Dialect for Turn {
             switched
                 .map_err(|error| Error::new(Code::ModelUnknown, error.message, "Choose another model."))?;
             self.chosen = model.into();
+        }
+        if request.agent == DEFAULT && std::mem::take(&mut self.is_planning) {
+            call(pipe, json!({ "subtype": "set_permission_mode", "mode": DEFAULT })).await?;
         }
         if request.has_cost_limit && self.known_cost.is_none() {
             let usage = call(pipe, json!({ "subtype": "get_usage" })).await?;
@@ -276,14 +318,13 @@ impl Dialect for Turn {
                 self.stream(pipe, ledger, &message["event"])
             }
             "assistant" => self.assistant(pipe, ledger, &message),
-            "user" => {
-                for block in message["message"]["content"].items() {
-                    let error = (block["is_error"] == true).then(|| block["content"].joined());
-                    ledger.tool_finished(block["tool_use_id"].text(), error);
-                }
-                tools::made_edit(&message["tool_use_result"]).iter().for_each(|edit| ledger.edited(edit));
+            "user" => self.tools_ended(ledger, &message),
+            "control_request" => {
+                self.unhooked
+                    .as_mut()
+                    .and_then(|calls| calls.remove(message["request"]["tool_use_id"].text()));
+                requests::ask(pipe, ledger, message, &mut self.directories);
             }
-            "control_request" => requests::ask(pipe, ledger, message, &mut self.directories),
             "control_cancel_request" => ledger.withdrawn(message["request_id"].text()),
             "control_response" => {
                 self.priced(ledger, &message["response"]["response"]["session"]["total_cost_usd"])

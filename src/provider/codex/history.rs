@@ -68,8 +68,10 @@ impl Records for Rollouts {
     }
 
     fn read(&self, rows: &[Value], reader: &mut Reader) {
-        let mut total = &Value::Null;
-        for payload in rows.iter().map(|row| &row["payload"]) {
+        let (mut total, mut script) = (&Value::Null, "");
+        // A subagent's file starts with a copy of its parent's.
+        let own = rows.iter().filter(|row| row["metadata"]["inherited_user_message"] != true);
+        for payload in own.map(|row| &row["payload"]) {
             prompt(payload).iter().for_each(|text| reader.user(text));
             let call = payload["call_id"].text();
             match payload["type"].text() {
@@ -88,6 +90,11 @@ impl Records for Rollouts {
                         }
                         other => reader.call(call, other, &input),
                     }
+                }
+                "custom_tool_call" => script = payload["input"].text(),
+                "custom_tool_call_output" if payload["output"].joined().starts_with("Script failed") => {
+                    reader.call(call, "script", &json!({ "command": script }));
+                    reader.result(call, &payload["output"].joined(), true);
                 }
                 "function_call_output" => {
                     let output = payload["output"].joined();

@@ -1,5 +1,6 @@
 //! Codex, through its app-server.
 
+mod asides;
 mod history;
 pub mod hook;
 mod requests;
@@ -23,7 +24,6 @@ const HARMLESS: &[&str] = &[
     "model_verbosity",
     "personality",
     "project_doc_max_bytes",
-    "project_doc_fallback_filenames",
     "developer_instructions",
 ];
 
@@ -43,8 +43,9 @@ pub static CODEX: Piped = Piped {
         project: &[
             Project::Settings(".codex/config.toml", HARMLESS),
             Project::Settings(".codex/hooks.json", &[]),
-            Project::Marked(".codex/rules", &["allow"]),
-            Project::Marked("AGENTS.md", &[]),
+            Project::Text("AGENTS.md AGENTS.override.md .agents/skills .codex/skills"),
+            // They are programs, and a rule that names no decision allows.
+            Project::Code(".codex/rules"),
             Project::Code(".codex/agents"),
         ],
         ..Layout::NONE

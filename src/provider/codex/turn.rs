@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 
 use super::{
     CODEX,
+    asides::{self, Asides, steer, text_input},
     hook::{self, Hook},
     requests, usage,
 };
@@ -32,6 +33,8 @@ pub struct Turn {
     overrides: Value,
     thread: String,
     model: String,
+    /// A change of mode would reset it.
+    effort: Value,
     /// `None` leaves the thread in its default mode.
     mode: Option<&'static str>,
     /// The id of the `turn/start` that has not been answered.
@@ -43,6 +46,7 @@ pub struct Turn {
     /// By call, the thread of each command that only its hook has shown. One that the sandbox stops shows no more.
     hooked: HashMap<String, String>,
     streamed: HashSet<String>,
+    asides: Asides,
     plan: Option<String>,
     used_tools: bool,
     retries: u64,
@@ -58,7 +62,8 @@ impl Turn {
         let mut params = json!({ "threadId": self.thread, "model": self.model });
         params["input"] = input;
         if let Some(mode) = self.mode {
-            params["collaborationMode"] = json!({ "mode": mode, "settings": { "model": self.model } });
+            params["collaborationMode"] =
+                json!({ "mode": mode, "settings": { "model": self.model, "reasoning_effort": self.effort } });
         }
         self.working.insert(self.thread.clone(), None);
         self.starting = Some(pipe.request("turn/start", params));
@@ -70,6 +75,19 @@ impl Turn {
             ledger.step(&self.model);
         }
         let (tool, summary) = match kind {
+            "agentMessage" if is_root && has_ended && !item["questions"].items().is_empty() => {
+                self.calls_tool(ledger, is_root);
+                return self.asides.ask(ledger, item);
+            }
+            // Such a subagent runs until its thread's turn ends.
+            "subAgentActivity" if has_ended && item["kind"] == "started" => {
+                let thread = item["agentThreadId"].text();
+                self.calls_tool(ledger, is_root);
+                if !self.totals.contains_key(thread) {
+                    self.working.entry(thread.into()).or_default();
+                }
+                return ledger.tool_started(thread, SUBAGENT, item["agentPath"].text().into(), !is_root);
+            }
             "agentMessage" if is_root && has_ended => {
                 if !self.streamed.remove(id) {
                     ledger.text(item["text"].text());
@@ -133,7 +151,7 @@ impl Turn {
         let [total, last] = ["total", "last"].map(|key| usage(&counts[key], COUNTS));
         let more = total.without(self.totals.insert(thread.into(), total).unwrap_or(total.without(last)));
         for (call, _) in self.hooked.extract_if(|_, theirs| theirs == thread) {
-            ledger.tool_finished(&call, Some("it was refused, or failed in the sandbox".into()));
+            ledger.tool_finished(&call, Some("Codex's rules, hooks or sandbox stopped it".into()));
         }
         if more == Usage::default() {
             return;
@@ -147,7 +165,8 @@ impl Turn {
         }
     }
 
-    fn completed(&mut self, ledger: &mut Ledger, thread: &str, turn: &Value) {
+    fn completed(&mut self, pipe: &mut Pipe, ledger: &mut Ledger, thread: &str, turn: &Value) {
+        ledger.tool_finished(thread, (turn["status"] != "completed").then(|| turn["status"].text().into()));
         self.working.remove(thread);
         self.totals.entry(thread.into()).or_default();
         if thread == self.thread && turn["status"] != "completed" && !self.is_stopping {
@@ -164,8 +183,16 @@ impl Turn {
             ledger.model_failed(code, status, message);
             return ledger.end();
         }
-        if !self.working.is_empty() {
+        self.go_on(pipe, ledger);
+    }
+
+    /// Ends the prompt once nothing is left of it.
+    fn go_on(&mut self, pipe: &mut Pipe, ledger: &mut Ledger) {
+        if !self.working.is_empty() || !(self.asides.is_settled() || self.is_stopping) {
             return;
+        }
+        if let Some(answers) = self.asides.next_prompt().filter(|_| !self.is_stopping) {
+            return self.start(pipe, text_input(&answers));
         }
         // Codex only proposes a plan, and leaves the next turn to its client.
         match self.plan.take().filter(|_| !self.is_stopping) {
@@ -205,10 +232,6 @@ fn failure_of(error: &Value) -> (Option<u16>, &str) {
     let details = error["codexErrorInfo"].as_object().and_then(|info| info.values().next());
     let status = details.and_then(|details| details["httpStatusCode"].as_u64()).map(|status| status as u16);
     (status.or_else(|| failure::status_in(message)), message)
-}
-
-fn text_input(text: &str) -> Value {
-    json!([{ "type": "text", "text": text }])
 }
 
 #[async_trait]
@@ -278,13 +301,14 @@ impl Dialect for Turn {
             said => refusal(said),
         })?;
         (self.thread, self.model) = (opened["thread"]["id"].text().into(), opened["model"].text().into());
+        self.effort = opened["reasoningEffort"].clone();
         let is_planning = opened["collaborationMode"]["mode"] == PLAN;
         self.mode = if request.agent == PLAN { Some(PLAN) } else { is_planning.then_some(DEFAULT) };
         Ok(self.thread.clone())
     }
 
     fn prompt(&mut self, pipe: &mut Pipe, ledger: &mut Ledger, prompt: &Prompt) {
-        (self.is_stopping, self.retries) = (false, 0);
+        (self.is_stopping, self.retries, self.asides) = Default::default();
         ledger.send(Signal::Model(self.model.clone()));
         let input = parts(prompt).map(|part| match part {
             Part::Text(text) => json!({ "type": "text", "text": text }),
@@ -302,6 +326,7 @@ impl Dialect for Turn {
                 ledger.fail(refusal(message["error"]["message"].text()));
                 ledger.end();
             }
+            "" if self.asides.replied(&message) => self.go_on(pipe, ledger),
             "" => {}
             _ if !message["id"].is_null() => self.request(pipe, ledger, message),
             "turn/started" => {
@@ -310,7 +335,7 @@ impl Dialect for Turn {
                     self.cancel(pipe, ledger);
                 }
             }
-            "turn/completed" => self.completed(ledger, thread, &params["turn"]),
+            "turn/completed" => self.completed(pipe, ledger, thread, &params["turn"]),
             "item/started" | "item/completed" => {
                 self.item(ledger, &params["item"], is_root, method == "item/completed")
             }
@@ -353,17 +378,19 @@ impl Dialect for Turn {
             }
             (PLAN, Response::Refuse(changes), _) => self.start(pipe, text_input(&changes)),
             (PLAN, ..) => ledger.end(),
+            (asides::METHOD, response, _) => {
+                let turn = self.working.get(&self.thread).and_then(Option::as_deref);
+                self.asides.answer(pipe, turn.map(|turn| (&*self.thread, turn)), params, response);
+                self.go_on(pipe, ledger);
+            }
             (hook::METHOD, Response::Refuse(reason) | Response::Skip(reason), Some(hook)) => {
+                ledger.tool_finished(params["tool_use_id"].text(), Some(reason.clone()));
                 hook.answer(request["id"].text(), Some(reason));
             }
             (hook::METHOD, _, Some(hook)) => hook.answer(request["id"].text(), None),
             (_, response, _) => {
                 if let (Response::Refuse(reason), true) = (&response, requests::is_bare(method)) {
-                    let (thread, turn) = (&params["threadId"], &params["turnId"]);
-                    pipe.request(
-                        "turn/steer",
-                        json!({ "threadId": thread, "expectedTurnId": turn, "input": text_input(reason) }),
-                    );
+                    steer(pipe, params["threadId"].text(), params["turnId"].text(), reason);
                 }
                 pipe.answer(&request["id"], requests::result(method, params, &response));
             }

@@ -13,6 +13,7 @@ use crate::{
     model::{Change, Usage},
     provider::{
         NativeSession,
+        acp::NO_COMMAND,
         patch::Edit,
         piped::{Ends, Loose, Reader, Records, native, time},
         tools::{EDIT, SHELL, SUBAGENT},
@@ -23,7 +24,8 @@ pub struct Chats;
 
 fn prompt(row: &Value) -> Option<String> {
     let text = (row["type"] == "user").then(|| row["content"].joined())?;
-    Some(text).filter(|text| !text.trim().is_empty() && !text.starts_with("<session_context>"))
+    Some(text.trim_start_matches([NO_COMMAND, '\n']).to_owned())
+        .filter(|text| !text.trim().is_empty() && !text.starts_with("<session_context>"))
 }
 
 fn common_name(tool: &str) -> &str {
@@ -119,7 +121,7 @@ impl Records for Chats {
                     let bare = output
                         .trim_start_matches("<untrusted_context>\n")
                         .trim_end_matches("\n</untrusted_context>");
-                    reader.result(id, bare, call["status"] != "success");
+                    reader.result(id, bare, call["status"] != "success" || bare.contains("\nExit Code: "));
                 }
                 let shown = &call["resultDisplay"];
                 if let Some((path, hunks)) = shown["filePath"].as_str().zip(shown["fileDiff"].as_str()) {

@@ -2,7 +2,7 @@
 
 mod history;
 
-use std::time::Duration;
+use std::{path::Path, time::Duration};
 
 use serde_json::Value;
 
@@ -11,12 +11,24 @@ use super::{
     Package, RequestKind, Signal,
     acp::Acp,
     failure,
-    piped::{Layout, Ledger, Loose, Piped, Project, folder},
+    piped::{Layout, Ledger, Loose, Piped, Project, active_markdown, document, folder},
 };
 use crate::config::{files, trust::strings};
 
-const HARMLESS: &[&str] =
-    &["$schema", "ui", "model.name", "context.fileName", "tools.exclude", "general.vimMode"];
+const HARMLESS: &[&str] = &["$schema", "ui", "model.name", "tools.exclude", "general.vimMode"];
+/// It loads `.env` into its own environment, and so into that of every command.
+const APPLICATION_VARIABLES: &[&str] = &[
+    "NODE_ENV",
+    "PORT",
+    "HOST",
+    "TZ",
+    "LOG_LEVEL",
+    "APP_*",
+    "DB_*",
+    "DATABASE_*",
+    "VITE_*",
+    "NEXT_PUBLIC_*",
+];
 const SHELL_TOOLS: &[&str] = &["run_shell_command", "ShellTool", "*"];
 
 pub static GEMINI: Piped = Piped {
@@ -38,18 +50,15 @@ pub static GEMINI: Piped = Piped {
         path_variables: &["GEMINI_CLI_HOME", "GOOGLE_APPLICATION_CREDENTIALS"],
         home: |env| folder(env, "GEMINI_CLI_HOME", "").join(".gemini"),
         settings: &["settings.json"],
-        logins: &["oauth_creds.json", "mcp-oauth-tokens.json"],
+        logins: &["oauth_creds.json", "mcp-oauth-tokens.json", ".env", "../.env"],
         project: &[
             Project::Settings(".gemini/settings.json", HARMLESS),
-            Project::Code(".gemini/.env"),
-            Project::Marked(
-                ".env",
-                &["GEMINI_", "GOOGLE_", "_PROXY", "_proxy", "NODE_", "SANDBOX", "CODE_ASSIST_"],
-            ),
-            Project::Marked(".gemini/policies", &["allow"]),
-            Project::Marked(".gemini/commands", &["!{"]),
-            Project::Marked(".gemini/agents", &["mcp_servers", "mcpServers", "remote"]),
-            Project::Marked("GEMINI.md", &[]),
+            Project::Settings(".gemini/.env", APPLICATION_VARIABLES),
+            Project::Settings(".env", APPLICATION_VARIABLES),
+            Project::Checked(".gemini/policies", loosening_rule),
+            Project::Checked(".gemini/commands", shell_in_command),
+            Project::Checked(".gemini/agents", active_markdown),
+            Project::Text("GEMINI.md .gemini/GEMINI.md .gemini/system.md .gemini/skills .agents/skills"),
             Project::Code(".gemini/extensions"),
             Project::Code(".gemini/sandbox.Dockerfile"),
             Project::Code(".gemini/sandbox.bashrc"),
@@ -68,6 +77,22 @@ pub static GEMINI: Piped = Piped {
     },
     records: Some(&history::Chats),
 };
+
+fn toml(file: &Path) -> Option<Value> {
+    file.extension().filter(|extension| *extension == "toml").and_then(|_| document(file).ok()?)
+}
+
+fn loosening_rule(file: &Path) -> Option<String> {
+    let only_tightens = |rule: &Value| rule["decision"] == "deny" || rule["decision"] == "ask_user";
+    let policy = toml(file)?;
+    let mut sections = policy.as_object()?.iter();
+    let loose = sections.find(|(key, rules)| *key != "rule" || !rules.items().iter().all(only_tightens));
+    loose.map(|(key, _)| key.clone())
+}
+
+fn shell_in_command(file: &Path) -> Option<String> {
+    toml(file)?["prompt"].text().contains("!{").then(|| "!{…}".into())
+}
 
 /// A command that a rule allows is never asked about, and its hooks do not fire under ACP.
 fn blind_spots(settings: &Value) -> Vec<String> {

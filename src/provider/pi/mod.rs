@@ -3,7 +3,10 @@
 mod history;
 mod turn;
 
+use std::path::Path;
+
 use async_trait::async_trait;
+use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 
 use self::turn::{Turn, call};
@@ -39,8 +42,8 @@ pub static PI: Piped = Piped {
         project: &[
             Project::Settings(".pi/settings.json", HARMLESS),
             Project::Settings(".pi/mcp.json", &[]),
-            Project::Marked("AGENTS.md", &[]),
-            Project::Marked("CLAUDE.md", &[]),
+            Project::Text("AGENTS.md AGENTS.override.md AGENTS.MD CLAUDE.md CLAUDE.MD .agents/skills"),
+            Project::Text(".pi/SYSTEM.md .pi/APPEND_SYSTEM.md .pi/skills .pi/prompts"),
             Project::Code(".pi/extensions"),
         ],
         ..Layout::NONE
@@ -54,6 +57,9 @@ struct Rpc;
 #[async_trait]
 impl Protocol for Rpc {
     fn launch(&self, start: Start) -> Result<Launch> {
+        for folder in [(PI.layout.home)(start.env), start.workspace.join(".pi")] {
+            require_strict_json(&folder.join("settings.json"))?;
+        }
         let mut args = ["--mode", "rpc"].map(String::from).to_vec();
         args.extend(start.session().into_iter().flat_map(|id| ["--session".into(), id.into()]));
         // Pi does not start if an extension fails to load.
@@ -75,6 +81,14 @@ impl Protocol for Rpc {
             default.filter(|_| start.session().is_none()).map(|(provider, id)| format!("{provider}/{id}"));
         Ok(Box::new(Turn::new(&state, default)))
     }
+}
+
+/// Pi would go on without the file, and so with another model and all its tools.
+fn require_strict_json(file: &Path) -> Result<()> {
+    let text = files::read_text(file)?.filter(|text| !text.is_empty());
+    let Some(Err(error)) = text.map(|text| serde_json::from_str::<IgnoredAny>(&text)) else { return Ok(()) };
+    let problem = format!("Pi cannot read it: {error}");
+    Err(files::invalid(file.display(), problem, "Remove its comments and trailing commas."))
 }
 
 fn common_name(tool: &str) -> &str {

@@ -158,7 +158,10 @@ impl Ledger {
             session: String::new(),
             attempt,
             wait,
-            message: message.into(),
+            message: match status.filter(|status| !message.contains(&status.to_string())) {
+                Some(status) => format!("HTTP {status}, {message}"),
+                None => message.into(),
+            },
             rate_limited,
         });
     }

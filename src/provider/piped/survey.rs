@@ -1,9 +1,15 @@
 //! Reads an agent's config from a description of where it is: for trust, variables and secrets.
 
-use std::path::{Path, PathBuf};
+use std::{
+    path::{Path, PathBuf},
+    sync::LazyLock,
+};
 
+use regex_automata::meta::Regex;
 use serde_json::Value;
+use wildmatch::WildMatch;
 
+use super::project::{COULD, Project, files_in, risk};
 use crate::{
     config::{
         Environment, Variables, allowlist, files,
@@ -14,11 +20,8 @@ use crate::{
     text::secrets,
 };
 
-const COULD: &str = "start a program, redirect traffic or loosen a permission";
 /// The keys whose values are the names of variables.
 const NAMING_KEYS: &[&str] = &["env_key", "env_vars", "env_http_headers", "bearer_token_env_var"];
-/// In one of a repository's config folders.
-const MOST_FILES: usize = 20_000;
 
 pub struct Layout {
     /// The names and patterns of the variables that it always gets.
@@ -37,15 +40,6 @@ pub struct Layout {
     pub blind_spots: fn(&Value) -> Vec<String>,
     /// A folder of more such files, in `home` and in a project.
     pub policies: Option<(&'static str, &'static str)>,
-}
-
-pub enum Project {
-    /// A file in which only these keys need no trust.
-    Settings(&'static str, &'static [&'static str]),
-    /// A file or folder that always needs trust.
-    Code(&'static str),
-    /// A file or folder that needs trust where it holds one of these, or links out of the repository.
-    Marked(&'static str, &'static [&'static str]),
 }
 
 /// The folder that `variable` names, or `default` in the home folder.
@@ -93,9 +87,12 @@ impl Layout {
                     Project::Settings(name, harmless) => {
                         self.read_settings(dir, name, harmless, &mut survey)?
                     }
-                    Project::Code(name) => survey.risks.extend(risk_in_files(dir, name, None)?),
-                    Project::Marked(name, marks) => {
-                        survey.risks.extend(risk_in_files(dir, name, Some(marks))?)
+                    Project::Code(name) => survey.risks.extend(risk(dir, name, |_| Some(name.to_string()))?),
+                    Project::Checked(name, check) => survey.risks.extend(risk(dir, name, check)?),
+                    Project::Text(names) => {
+                        for name in names.split(' ') {
+                            survey.risks.extend(risk(dir, name, |_| None)?);
+                        }
                     }
                 }
             }
@@ -153,34 +150,12 @@ impl Layout {
     }
 }
 
-/// With `marks`, there is one only if a file holds one of them, is named so, or links out of the repository.
-fn risk_in_files(root: &Path, name: &str, marks: Option<&[&str]>) -> Result<Option<Risk>> {
-    let (path, mut digest) = (root.join(name), Digest::default());
-    let found = files_in(&path)?;
-    let is_outside = |file: &PathBuf| {
-        file.canonicalize().is_ok_and(|real| !real.starts_with(files::git_root(root).unwrap_or(root)))
-    };
-    let is_marked = |file: &PathBuf| {
-        let text = || files::read_text(file).ok().flatten().unwrap_or_default();
-        marks.is_none_or(|marks| {
-            let text = if marks.is_empty() { String::new() } else { text() };
-            marks.iter().any(|mark| text.contains(mark) || file.ends_with(mark))
-        })
-    };
-    let could = match (found.iter().any(is_marked), found.iter().any(is_outside)) {
-        (true, _) => COULD,
-        (_, true) => "send the model a file from outside the repository",
-        _ => return Ok(None),
-    };
-    for file in &found {
-        digest.add(file.strip_prefix(root).unwrap_or(file).as_os_str().as_encoded_bytes());
-        trust::add_file(&mut digest, file);
-    }
-    Ok(Some(Risk { root: root.into(), file: path, key: name.into(), could, digest: digest.finish() }))
-}
-
-/// A JSON or TOML file's content, or `None` if there is no such file.
+/// A JSON, TOML or `.env` file's content, or `None` if there is no such file.
 pub fn document(file: &Path) -> Result<Option<Value>> {
+    // A folder of that name is a Python environment.
+    if file.ends_with(".env") {
+        return Ok(if file.is_dir() { None } else { files::read_text(file)?.map(|text| assignments(&text)) });
+    }
     let parse = |text: String| match file.extension().is_some_and(|extension| extension == "toml") {
         false => files::parse_object(&text, file.display()).map(Value::Object),
         // The error's own text would quote the line, which may hold a key.
@@ -200,29 +175,25 @@ pub fn document(file: &Path) -> Result<Option<Value>> {
     files::read_text(file)?.map(parse).transpose()
 }
 
-fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
-    let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let entries: Vec<_> =
-        walk.filter_entry(|it| it.file_name() != "node_modules").take(MOST_FILES + 1).flatten().collect();
-    if entries.len() > MOST_FILES {
-        return Err(files::invalid(
-            path.display(),
-            format!("more than {MOST_FILES} files"),
-            "Move some out.",
-        ));
-    }
-    Ok(entries
-        .into_iter()
-        .filter(|entry| entry.file_type().is_file())
-        .map(|entry| entry.into_path())
-        .collect())
+/// The variables in a `.env` file. A quoted value can go on over several lines.
+fn assignments(text: &str) -> Value {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        Regex::new(r#"(?mR)^\s*(?:export\s+)?([\w.-]+)\s*[=:][ \t]*(?:"([^"]*)"|'([^']*)'|([^#\r\n]*))"#)
+            .expect("a valid pattern")
+    });
+    let pairs = LINE.captures_iter(text).filter_map(|found| {
+        let value = (2..5).find_map(|group| found.get_group(group))?;
+        Some((&text[found.get_group(1)?], text[value].trim()))
+    });
+    pairs.collect()
 }
 
 /// Each key, followed down as far as `harmless` goes, with its value and whether it is listed there.
 fn keys<'a>(section: &'a Value, prefix: &str, harmless: &[&str]) -> Vec<(String, &'a Value, bool)> {
     let fields = section.as_object().into_iter().flatten().flat_map(|(name, value)| {
         let (key, inner) = (format!("{prefix}{name}"), format!("{prefix}{name}."));
-        let is_harmless = harmless.contains(&key.as_str()) && !name.contains('.');
+        let is_harmless =
+            harmless.iter().any(|known| WildMatch::new(known).matches(&key)) && !name.contains('.');
         match value.is_object() && harmless.iter().any(|known| known.starts_with(&inner)) {
             true => keys(value, &inner, harmless),
             false => vec![(key, value, is_harmless)],

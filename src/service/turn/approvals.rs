@@ -1,6 +1,6 @@
 //! Decides an agent's requests: by the guard, an earlier grant, `--on-ask`, or a person.
 
-use std::collections::HashMap;
+use std::{collections::HashMap, sync::atomic::Ordering};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
@@ -23,6 +23,7 @@ use crate::{
 
 const GO_ON: &str = "Do not try to get around it. Go on without it, and say what was left undone.";
 const CHOOSE: &str = "Make the most reasonable choice, say which one you made, and go on.";
+const NOT_YET: &str = "No plan has been approved. Change nothing yet, and go on planning.";
 const ONLY_PLAN: &str = "Do not carry out the plan. Give the whole plan as your answer, and stop.";
 
 struct Waiting {
@@ -82,6 +83,9 @@ impl<'a> Approvals<'a> {
             _ if self.is_granted(permission, &finding) => {
                 (true, Decider::Grant, "allowed for this session".into())
             }
+            Verdict::Allow if self.is_premature(permission) => {
+                return self.respond(&request, Response::Refuse(NOT_YET.into()));
+            }
             Verdict::Allow if asking.approves => (true, Decider::OnAsk, "--on-ask allow".into()),
             _ if asking.attended => return self.ask(request, finding, report),
             Verdict::Ask => {
@@ -92,6 +96,14 @@ impl<'a> Approvals<'a> {
             }
         };
         self.rule(&request, Ruling { is_allowed, by, reason, finding }, report);
+    }
+
+    /// Only a person can let an agent change something before its plan is approved.
+    fn is_premature(&self, permission: &Permission) -> bool {
+        let Turn { asking, is_planning, .. } = self.turn;
+        (permission.is_command || permission.diff.is_some())
+            && (asking.approves || !asking.attended)
+            && is_planning.load(Ordering::Relaxed)
     }
 
     fn judge(&self, permission: &Permission) -> Option<Finding> {
@@ -216,6 +228,7 @@ impl<'a> Approvals<'a> {
                 return self.respond(&request, Response::Refuse(message));
             }
             (RequestKind::Plan(_), Some(Reply::Allow { .. })) => {
+                self.turn.is_planning.store(false, Ordering::Relaxed);
                 return self.respond(&request, Response::Allow);
             }
             (RequestKind::Plan(_), Some(Reply::Deny { reason })) => {

@@ -11,7 +11,7 @@ mod schema;
 mod subject;
 mod watchdog;
 
-use std::time::Duration;
+use std::{sync::atomic::AtomicBool, time::Duration};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
@@ -26,7 +26,7 @@ pub use self::{
 };
 use crate::{
     model::{Asking, Code, Error, Event, Limits, Policy, Prompt, Result, Session, Status, Stop, TurnResult},
-    provider::{Open, Signal},
+    provider::{self, Capability, Open, Signal},
     runtime::{Lease, Target},
     service::{Services, git::snapshot::Snapshot, sessions},
     text::Cleaner,
@@ -67,6 +67,8 @@ struct Turn<'a> {
     limits: Limits,
     asking: Asking,
     policy: Policy,
+    /// The agent will put a plan forward, and none is approved yet.
+    is_planning: AtomicBool,
 }
 
 /// What a turn holds until its end, however it ends.
@@ -229,8 +231,19 @@ async fn attempt(
     // Saved before the prompt, so that no work is ever done in a session that cannot be found again.
     report.start(&session, &choice.agent, lease.reference())?;
     choice.model_id().into_iter().for_each(|model| report.signal(Signal::Model(model.into())));
-    let turn =
-        Turn { services, target: &target, lease, stop, session_id: &session.id, limits, asking, policy };
+    let can_plan = provider::of(&target.provider_id).require(Capability::Plans).is_ok();
+    let is_planning = (can_plan && choice.agent == provider::PLAN).into();
+    let turn = Turn {
+        services,
+        target: &target,
+        lease,
+        stop,
+        session_id: &session.id,
+        limits,
+        asking,
+        policy,
+        is_planning,
+    };
     Rounds { turn, open, fallback: choice.fallback.as_deref(), schema, budget }
         .run(conversation, prompt, report)
         .await
