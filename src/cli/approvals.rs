@@ -134,13 +134,13 @@ fn list(context: &Context, approvals: &[Approval]) -> String {
             format!("{} {}", paint(ACCENT, &approval.id), paint(DIM, format!("in {}", approval.session_id)));
         let questions = match &approval.subject {
             Subject::Question { questions } => {
-                questions.iter().map(|it| format!("\n{}", prompt::question(it))).collect()
+                questions.iter().map(|it| format!("\n{}", prompt::question(it, prompt::columns()))).collect()
             }
             _ => String::new(),
         };
         format!(
             "{heading}\n{}{questions}\n  {}",
-            prompt::describe(approval),
+            prompt::describe(approval, prompt::columns()),
             format::reply_hint(&context.ui.program, approval)
         )
     });

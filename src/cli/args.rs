@@ -126,6 +126,9 @@ Examples:
         #[arg(long)]
         until_eof: bool,
     },
+    /// Watch and steer every session on one screen
+    #[command(after_help = "Examples:\n  agentproxy tui\n  agentproxy --host me@build tui")]
+    Tui,
     /// Prepare another machine for --host
     #[command(subcommand, after_help = "Example:\n  agentproxy remote install me@build")]
     Remote(RemoteCommand),

@@ -158,10 +158,10 @@ fn report(context: &Context, mut found: Vec<Check>) -> Result<u8> {
             let next = if finding.next.is_empty() {
                 String::new()
             } else {
-                format!("{:21}→ {}\n", "", finding.next)
+                format!("{:22}→ {}\n", "", finding.next)
             };
             format!(
-                "{} {id:10} {}\n{next}",
+                "{} {id:10}  {}\n{next}",
                 paint(style, format!("{mark} {:7}", format::name_of(verdict))),
                 finding.message
             )

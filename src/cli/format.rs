@@ -9,7 +9,7 @@ use serde::Serialize;
 use textwrap::core::display_width;
 
 use crate::{
-    model::{Approval, Change, FileChange, Status, Subject, Usage, Worktree, dollars},
+    model::{Approval, Change, FileChange, Status, Subject, Usage, Worktree},
     text::sanitise,
 };
 
@@ -38,20 +38,23 @@ pub fn one_line(text: &str) -> String {
     sanitise(text).replace(['\n', '\t'], " ")
 }
 
-pub fn status(status: Status) -> String {
-    let style = match status {
+pub fn status_style(status: Status) -> Style {
+    match status {
         Status::Completed => GOOD,
         Status::Running => ACCENT,
         Status::Idle | Status::Lost => DIM,
         Status::Waiting | Status::Aborted | Status::Interrupted => WARN,
         Status::Failed => BAD,
-    };
-    paint(style, name_of(status))
+    }
+}
+
+pub fn status(status: Status) -> String {
+    paint(status_style(status), name_of(status))
 }
 
 pub fn usage(usage: &Usage) -> String {
     // Not every agent knows a price, and none is not the same as free.
-    let cost = if usage.cost_usd > 0.0 { format!(" · {}", dollars(usage.cost_usd)) } else { String::new() };
+    let cost = usage.cost().map(|cost| format!(" · {cost}")).unwrap_or_default();
     format!("tokens {}{cost}", usage.tokens())
 }
 

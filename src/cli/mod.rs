@@ -18,6 +18,7 @@ mod runtimes;
 mod sessions;
 mod signals;
 mod trust;
+mod tui;
 mod turn;
 mod ui;
 mod view;
@@ -134,6 +135,7 @@ async fn dispatch(command: Command, context: &Context<'_>) -> Result<u8> {
         Command::Run { prompt, turn } => return turn::run(context, None, prompt, *turn).await,
         Command::Connect { schema, until_eof } => return connect::run(context, schema, until_eof).await,
         Command::Sessions(command) => return sessions::run(context, command).await,
+        Command::Tui => return tui::run(context).await,
         Command::Doctor(args) => return doctor::run(context, &args).await,
         Command::Chat { session, launch } => handoff::chat(context, session, &launch).await,
         Command::Provider(ProviderCommand::Exec { id, launch, args }) => {

@@ -69,7 +69,8 @@ impl Feed {
             match client.next().await {
                 Ok(Message::Event(TurnEvent { turn_id, epoch, seq, event })) => {
                     let after = Some(Cursor { epoch, seq });
-                    self.opening.0 = Subscribe { turn_id: Some(turn_id), session_id: None, after }.into();
+                    self.opening.0 =
+                        Subscribe { turn_id: Some(turn_id), after, ..Subscribe::default() }.into();
                     return Ok(Update::Event(event));
                 }
                 Ok(Message::Reply(id, reply)) if id == self.opening.1 => drop(reply?),

@@ -42,6 +42,14 @@ impl Connection {
                 })
             }
             Call::ListSessions(list) => json!(self.sessions(*list)?),
+            Call::AwaitChange(seen) => {
+                json!(Changed {
+                    version: self
+                        .left
+                        .unless(services.changes.after(&services.pool.index, seen.version))
+                        .await?
+                })
+            }
             Call::GetSession(get) => json!(OneSession { session: self.session(&get.session_id)? }),
             Call::History(get) => json!(self.history(*get).await?),
             Call::Start(order) => self.start(*order, pending).await?,
@@ -118,6 +126,7 @@ impl Connection {
             workspace: workspace.as_ref().map(|config| config.workspace_path.as_path()),
             provider: list.provider.as_deref().map(find_provider).transpose()?,
             statuses: &list.status,
+            search: list.search.as_deref(),
             following: list.cursor.map(|cursor| read_cursor(&cursor).ok_or_else(bad_cursor)).transpose()?,
             limit: Some(limit + 1),
             ..Filter::default()

@@ -11,7 +11,7 @@ pub mod server;
 mod subscription;
 pub mod types;
 
-pub use client::Client;
+pub use client::{Client, Message};
 pub use feed::{Feed, Update};
 pub use launcher::Launcher;
 pub use protocol::Call;

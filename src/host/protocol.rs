@@ -86,6 +86,8 @@ methods! {
         "providers.list" ListProviders(ListProviders) -> Providers;
         /// The index's sessions, newest first.
         "sessions.list" ListSessions(ListSessions) -> Sessions;
+        /// Returns once the index may have changed, by any process.
+        "sessions.changed" AwaitChange(AwaitChange) -> Changed;
         /// One session.
         "sessions.get" GetSession(GetSession) -> OneSession;
         /// A session's conversation, read from the agent, its latest page first.

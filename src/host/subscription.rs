@@ -28,7 +28,7 @@ impl Connection {
             Place::Here(journal) => journal,
             _ if subscribes => {
                 return self
-                    .subscribe(Subscribe { turn_id: Some(turn_id), session_id: None, after: None }, pending)
+                    .subscribe(Subscribe { turn_id: Some(turn_id), ..Subscribe::default() }, pending)
                     .await;
             }
             Place::Peer { session_id, .. } => {
@@ -60,10 +60,11 @@ impl Connection {
     }
 
     pub async fn subscribe(&self, subscribe: Subscribe, pending: &mut Pending) -> Result<Value> {
-        let Subscribe { turn_id, session_id, after } = subscribe;
+        let Subscribe { turn_id, session_id, after, brief } = subscribe;
         let mut place = self.place(turn_id.as_deref(), session_id.as_deref())?;
         if let Some(Place::Peer { host, session_id, turn_id }) = place {
-            let at_peer = Subscribe { turn_id: turn_id.clone(), session_id: Some(session_id.clone()), after };
+            let at_peer =
+                Subscribe { turn_id: turn_id.clone(), session_id: Some(session_id.clone()), after, brief };
             let mut turn_id = turn_id;
             if self.send_from_peer(&host, at_peer, &mut turn_id, pending).await.is_ok() {
                 return Ok(Value::Null);
@@ -71,15 +72,16 @@ impl Connection {
             // That host has ended, so the index has the outcome.
             self.services.pool.index.hosts.ended(&host).await;
             place = self.place(turn_id.as_deref(), Some(&session_id))?;
-            return self.send_from(place, Some(Cursor::default()), pending).await;
+            return self.send_from(place, Some(Cursor::default()), brief, pending).await;
         }
-        self.send_from(place, after, pending).await
+        self.send_from(place, after, brief, pending).await
     }
 
     async fn send_from(
         &self,
         place: Option<Place>,
         after: Option<Cursor>,
+        brief: bool,
         pending: &mut Pending,
     ) -> Result<Value> {
         match place {
@@ -89,7 +91,8 @@ impl Connection {
                 self.send_journal(reader, false).await;
                 self.require_result(&journal).await;
             }
-            Some(Place::Stored(record)) => {
+            Some(Place::Stored(mut record)) => {
+                record.answer_digest.take_if(|_| brief);
                 let known = record.result.clone();
                 let snapshot = match turns::recall(&self.services, self.caller()?, *record).await {
                     Err(error) if pending.is_replied() => failed(known, &error),

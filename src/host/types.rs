@@ -43,15 +43,23 @@ params! {
 
     pub struct ListProviders {}
 
+    #[derive(Default)]
     pub struct ListSessions {
         /// Without it, all workspaces.
         pub workspace: Option<PathBuf>,
         pub provider: Option<String>,
         #[serde(default)]
         pub status: Vec<Status>,
+        /// Part of the title, the name, the provider or the workspace, in either case.
+        pub search: Option<String>,
         /// 50 by default, and at most 1000.
         pub limit: Option<u32>,
         pub cursor: Option<String>,
+    }
+
+    pub struct AwaitChange {
+        /// From the last reply on this connection. Without it the reply comes at once.
+        pub version: Option<u64>,
     }
 
     pub struct GetSession {
@@ -74,11 +82,15 @@ params! {
     }
 
     /// Names a turn by its id, or a session's running or latest turn.
+    #[derive(Default)]
     pub struct Subscribe {
         pub turn_id: Option<String>,
         pub session_id: Option<String>,
         /// Without it the turn is replayed from its start. One that cannot be followed on from gives a `reset`.
         pub after: Option<Cursor>,
+        /// Leave out the answer of a turn that ended long ago, rather than read it from the agent.
+        #[serde(default)]
+        pub brief: bool,
     }
 
     pub struct Unsubscribe {
@@ -115,6 +127,10 @@ results! {
         pub sessions: Vec<Session>,
         /// For the next page; null on the last.
         pub next_cursor: Option<String>,
+    }
+
+    pub struct Changed {
+        pub version: u64,
     }
 
     pub struct OneSession {

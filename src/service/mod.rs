@@ -22,6 +22,7 @@ use self::access::Access;
 use crate::{
     model::{Result, Stop},
     runtime::{Pool, Target},
+    store::Changes,
 };
 
 /// What a host has to work with.
@@ -31,6 +32,7 @@ pub struct Services {
     pub is_private: bool,
     pub turns: turns::Turns,
     pub desk: turn::Desk,
+    pub changes: Changes,
     /// What must end before the host does.
     pub work: TaskTracker,
     /// Another build has taken over.
@@ -39,8 +41,8 @@ pub struct Services {
 
 impl Services {
     pub fn new(pool: Arc<Pool>, is_private: bool) -> Self {
-        let (turns, desk, work, retired) = Default::default();
-        Self { pool, is_private, turns, desk, work, retired }
+        let (turns, desk, changes, work, retired) = Default::default();
+        Self { pool, is_private, turns, desk, changes, work, retired }
     }
 }
 

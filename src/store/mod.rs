@@ -1,5 +1,6 @@
 //! The SQLite index: what ran, where and how it ended. Never what was said.
 
+mod changes;
 mod columns;
 mod decisions;
 mod hosts;
@@ -17,6 +18,7 @@ use std::{
     time::Duration,
 };
 
+pub use changes::Changes;
 pub use hosts::{Hosts, host_lost};
 pub use runtimes::Health;
 use rusqlite::{Connection, Transaction, TransactionBehavior};

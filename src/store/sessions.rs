@@ -27,6 +27,8 @@ pub struct Filter<'a> {
     pub statuses: &'a [Status],
     /// Part of the title or the name, in either case.
     pub title: Option<&'a str>,
+    /// The same, or part of the provider or the workspace.
+    pub search: Option<&'a str>,
     pub updated_after: Option<Timestamp>,
     pub updated_before: Option<Timestamp>,
     /// Those listed after the session with this time and id.
@@ -133,10 +135,16 @@ impl Index {
         // Spelt out, so that SQLite can pick the workspace's index.
         let place =
             if filter.workspace.is_some() { "workspace_path = :workspace" } else { ":workspace IS NULL" };
+        let is_active = |status: &Status| matches!(status, Status::Running | Status::Waiting);
+        let hosted = match !filter.statuses.is_empty() && filter.statuses.iter().all(is_active) {
+            true => "AND rowid IN (SELECT rowid FROM sessions WHERE host_id IS NOT NULL)",
+            false => "",
+        };
         let rest = format!(
-            "AND {place} AND updated_at BETWEEN :after AND :before AND (:provider IS NULL OR provider_id = :provider) \
+            "{hosted} AND {place} AND updated_at BETWEEN :after AND :before AND (:provider IS NULL OR provider_id = :provider) \
              AND (:statuses = '[]' OR instr(:statuses, status)) \
              AND (:title IS NULL OR instr(lower(title), lower(:title)) OR instr(lower(name), lower(:title))) \
+             AND (:search IS NULL OR instr(lower(concat_ws(' ', title, name, provider_id, workspace_path)), lower(:search))) \
              AND (:id IS NULL OR updated_at < :before OR id < :id) \
              ORDER BY updated_at DESC, id DESC LIMIT :limit"
         );
@@ -148,6 +156,7 @@ impl Index {
             ":provider": filter.provider,
             ":statuses": Json(filter.statuses),
             ":title": filter.title,
+            ":search": filter.search,
             ":limit": filter.limit.map_or(-1, i64::from),
         };
         self.select(&rest, params)

@@ -15,7 +15,7 @@ use crate::{
     support::{Agent, Gate, World, model::wait, rpc::Rpc, sshd::Sshd, world::AGENTPROXY},
 };
 
-fn connect(world: &World) -> Rpc {
+pub fn connect(world: &World) -> Rpc {
     Rpc::start(&mut world.command(&["connect"]))
 }
 

@@ -7,6 +7,7 @@ pub mod support;
 
 mod agents;
 mod host;
+mod tui;
 
 use std::{
     process::{Command, Stdio},
@@ -35,6 +36,7 @@ fn main() {
         ("latency", host::latency),
         ("remote", host::remote),
         ("index", index),
+        ("tui", tui::run),
         ("exec", exec),
         ("export", export),
     ];
@@ -240,6 +242,13 @@ fn index(agent: Agent) {
         ("config get", &|| ours(&["config", "get"])),
     ];
     race("Reading an index of one session", agent, (2, 21), contenders);
+    fill_index(&world);
+    race("Reading an index of 100,000 sessions", agent, (2, 21), contenders);
+    succeed(&mut opencode(&world, &["service", "stop"]));
+}
+
+/// Adds 100,000 copies of the one session that it has.
+fn fill_index(world: &World) {
     let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000) \
         INSERT INTO sessions (id, provider_id, provider_session_id, workspace_path, title, status, model, agent, cost_usd, \
             shared_to, created_at, updated_at) \
@@ -248,8 +257,6 @@ fn index(agent: Agent) {
     rusqlite::Connection::open(world.index_path())
         .and_then(|index| index.execute(fill, []))
         .expect("fill the index");
-    race("Reading an index of 100,000 sessions", agent, (2, 21), contenders);
-    succeed(&mut opencode(&world, &["service", "stop"]));
 }
 
 /// The agent is `true`, since its own start-up would drown the difference.

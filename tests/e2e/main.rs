@@ -52,6 +52,7 @@ mod stopping;
 mod terminal;
 mod transfer;
 mod trust;
+mod tui;
 
 /// What nearly every test file needs.
 mod prelude {

@@ -5,12 +5,13 @@ use std::{
     sync::mpsc::{self, Receiver},
 };
 
-use portable_pty::{Child, CommandBuilder, PtySize};
+use portable_pty::{Child, CommandBuilder, MasterPty, PtySize};
 
 use super::{World, process::DEADLINE, world::AGENTPROXY};
 
 pub struct Terminal {
     child: Box<dyn Child + Send + Sync>,
+    master: Box<dyn MasterPty + Send>,
     keyboard: Box<dyn Write + Send>,
     output: Receiver<Vec<u8>>,
     pub parser: vt100::Parser,
@@ -37,11 +38,44 @@ impl Terminal {
         });
         let keyboard = pty.master.take_writer().expect("write to the terminal");
         let [rows, columns] = [size.rows, size.cols].map(|count| count.try_into().expect("not zero"));
-        Self { child, keyboard, output, parser: vt100::Parser::new(rows, columns, 0) }
+        Self { child, master: pty.master, keyboard, output, parser: vt100::Parser::new(rows, columns, 0) }
     }
 
     pub fn screen(&self) -> String {
         self.parser.screen().contents()
+    }
+
+    pub fn resize(&mut self, cols: u16, rows: u16) {
+        self.master.resize(PtySize { rows, cols, ..PtySize::default() }).expect("resize");
+        let [rows, columns] = [rows, cols].map(|count| count.try_into().expect("not zero"));
+        self.parser.screen_mut().set_size(rows, columns);
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.process_id().expect("its id")
+    }
+
+    /// Whether a shell would find it as it left it.
+    pub fn is_restored(&self) -> bool {
+        let (screen, modes) = (
+            self.parser.screen(),
+            format!("{:?}", self.master.get_termios().expect("its modes").local_flags),
+        );
+        !screen.alternate_screen()
+            && !screen.hide_cursor()
+            && !screen.bracketed_paste()
+            && modes.contains("ICANON")
+    }
+
+    pub fn has_colour(&self) -> bool {
+        let mut cells =
+            (0..24).flat_map(|row| (0..80).filter_map(move |column| self.parser.screen().cell(row, column)));
+        cells.any(|cell| cell.fgcolor() != vt100::Color::Default)
+    }
+
+    #[track_caller]
+    pub fn wait_until_gone(&mut self, text: &str) {
+        self.wait_until(&format!("the end of {text}"), |parser| !parser.screen().contents().contains(text));
     }
 
     /// Types a line once the cursor stands after `invitation`, and returns the screen as it was then.

@@ -13,7 +13,7 @@ use crate::{
         context::Context,
         format::{self, BAD, DIM, WARN, paint},
     },
-    model::{Result, Session, Transcript, Usage, dollars},
+    model::{Result, Session, Transcript, Usage},
     provider,
     service::sessions::Action,
     store::{Filter, Moment, Timed},
@@ -48,6 +48,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
         title: args.title.as_deref(),
         updated_after: args.since.map(ago),
         updated_before: args.older_than.map(ago),
+        search: None,
         following: None,
         limit: limit.map(|limit| limit.saturating_add(1)),
     })?;
@@ -79,7 +80,7 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
                 session.id.clone(),
                 format::status(session.status),
                 format::age(session.updated_at),
-                Some(session.usage.cost_usd).filter(|cost| *cost > 0.0).map_or("-".into(), dollars),
+                session.usage.cost().unwrap_or("-".into()),
                 session.model.as_deref().unwrap_or("-").into(),
                 format!("{name}{}", session.title),
             ];
@@ -87,8 +88,8 @@ pub fn list(context: &Context, args: &ListArgs) -> Result<()> {
             row
         });
         let rest = if more { ". There are more: raise --limit, or give 0 for all" } else { "" };
-        let footer =
-            format!("{} for {}{rest}.", dollars(total.cost_usd), format::plural(sessions.len(), "session"));
+        let cost = total.cost().map(|cost| cost + " for ").unwrap_or_default();
+        let footer = format!("{cost}{}{rest}.", format::plural(sessions.len(), "session"));
         format!("{}\n{}", format::table(&header, rows), paint(DIM, footer))
     })
 }
@@ -156,7 +157,8 @@ fn describe(moment: &Moment) -> String {
         Moment::Question => paint(WARN, "  question, with nobody to answer"),
         Moment::Ended { status, code, usage, files } => {
             let code = code.map(|code| format!(" ({})", format::name_of(code))).unwrap_or_default();
-            let facts = format!("· {} · {} changed", dollars(usage.cost_usd), format::plural(*files, "file"));
+            let cost = usage.cost().map(|cost| format!("· {cost} ")).unwrap_or_default();
+            let facts = format!("{cost}· {} changed", format::plural(*files, "file"));
             format!("turn {}{code} {}", format::status(*status), paint(DIM, facts))
         }
     }

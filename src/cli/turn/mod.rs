@@ -189,6 +189,7 @@ async fn join(
         turn_id: None,
         session_id: Some(session.reference),
         after: (role == Role::Waiter).then(Cursor::default),
+        brief: false,
     };
     let follower = Follower {
         known: TurnResult::new("", &config.default_provider),

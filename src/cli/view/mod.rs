@@ -140,7 +140,7 @@ impl Screen for Lines {
 }
 
 /// The line for an event that reads the same with and without a terminal.
-fn remark(event: &Event) -> Option<String> {
+pub fn remark(event: &Event) -> Option<String> {
     Some(match event {
         Event::Retry { attempt, wait_ms, message } => {
             let when =

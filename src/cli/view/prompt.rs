@@ -109,7 +109,12 @@ impl Prompter {
         }
         // What was typed before the request was shown is no answer to it.
         self.discard_typing();
-        self.ui.note(format!("\n{}", describe(approval)));
+        let text = describe(approval, columns());
+        self.ui.note(format!("\n{text}"));
+        let height = text.lines().count();
+        if terminal_size(std::io::stderr()).is_some_and(|(_, rows)| height + 4 > rows) {
+            self.ui.note(paint(WARN, format!("  It is {height} lines long: scroll up to read all of it.")));
+        }
         let stage = match &approval.subject {
             Subject::Permission { .. } | Subject::Plan { .. } => Stage::Choosing,
             Subject::Question { .. } => Stage::Questions(Vec::new()),
@@ -137,7 +142,7 @@ impl Prompter {
         let key = |key| paint(BOLD, format!("[{key}]"));
         let lead = match (stage, &approval.subject) {
             (Stage::Questions(answers), Subject::Question { questions }) => {
-                questions.get(answers.len()).map(question).unwrap_or_default()
+                questions.get(answers.len()).map(|it| question(it, columns())).unwrap_or_default()
             }
             (Stage::Reason, Subject::Plan { .. }) => {
                 format!("  What to change {}", paint(DIM, "(Enter to drop the plan)"))
@@ -189,9 +194,8 @@ impl Drop for Prompter {
 }
 
 /// Each line behind a margin, so that none can pass for one of ours.
-fn quoted(text: &str, style: impl Fn(&str) -> Style) -> String {
-    let width =
-        terminal_size(std::io::stderr()).map_or(usize::MAX, |(columns, _)| columns.saturating_sub(4).max(8));
+fn quoted(text: &str, columns: usize, style: impl Fn(&str) -> Style) -> String {
+    let width = columns.saturating_sub(4).max(8);
     let mut rows = String::new();
     for line in text.lines() {
         let (shown, style) = (line.replace('\t', "    "), style(line));
@@ -213,8 +217,20 @@ fn row(start: usize, text: &str, style: Style) -> String {
     format!("\n  {} {}", paint(DIM, if start == 0 { "│" } else { "┆" }), paint(style, text))
 }
 
-/// The whole request, but for a question's choices.
-pub fn describe(approval: &Approval) -> String {
+pub fn columns() -> usize {
+    terminal_size(std::io::stderr()).map_or(usize::MAX, |(columns, _)| columns)
+}
+
+/// With its first question, for where there is no room to answer.
+pub fn preview(approval: &Approval, columns: usize) -> String {
+    let first =
+        if let Subject::Question { questions } = &approval.subject { questions.first() } else { None };
+    describe(approval, columns)
+        + &first.map(|it| quoted(&it.text, columns, |_| Style::new())).unwrap_or_default()
+}
+
+/// The whole request, but for its questions.
+pub fn describe(approval: &Approval, columns: usize) -> String {
     let who = if approval.subagent { "A subagent" } else { "The agent" };
     let left = approval
         .expires_at
@@ -236,7 +252,7 @@ pub fn describe(approval: &Approval) -> String {
         )
     };
     if let Subject::Plan { plan } = &approval.subject {
-        return heading("has a plan") + &quoted(plan, |_| Style::new());
+        return heading("has a plan") + &quoted(plan, columns, |_| Style::new());
     }
     let Subject::Permission { tool, detail, directory, diff, caution, rule, reason } = &approval.subject
     else {
@@ -247,23 +263,30 @@ pub fn describe(approval: &Approval) -> String {
         "edit" => heading("wants to change a file"),
         other => heading(&format!("wants to use {}", format::one_line(other))),
     };
-    text += &quoted(detail, |_| Style::new());
-    text += &quoted(diff.as_deref().unwrap_or_default(), format::patch_line);
-    let (height, rows) =
-        (text.lines().count(), terminal_size(std::io::stderr()).map_or(usize::MAX, |(_, rows)| rows));
+    text += &quoted(detail, columns, |_| Style::new());
+    text += &quoted(diff.as_deref().unwrap_or_default(), columns, format::patch_line);
     let notes = [
         directory.as_ref().map(|directory| format!("In {}", format::one_line(directory))),
         caution.as_ref().map(|caution| format!("It {}", format::one_line(caution))),
         rule.as_ref().zip(reason.as_ref()).map(|(rule, reason)| format!("Guard: it {reason} ({rule})")),
-        (height + 4 > rows).then(|| format!("It is {height} lines long: scroll up to read all of it.")),
     ];
-    notes.into_iter().flatten().fold(text, |text, note| format!("{text}\n  {}", paint(WARN, note)))
+    for note in notes.into_iter().flatten() {
+        text.extend(indented(&note, columns).map(|line| format!("\n{}", paint(WARN, line))));
+    }
+    text
 }
 
-pub fn question(question: &Question) -> String {
+fn indented(text: &str, columns: usize) -> impl Iterator<Item = String> {
+    let options =
+        textwrap::Options::new(columns.clamp(12, 1000)).initial_indent("  ").subsequent_indent("    ");
+    textwrap::wrap(text, options).into_iter().map(String::from)
+}
+
+pub fn question(question: &Question, columns: usize) -> String {
     let choices = question.choices.iter().zip(1..).map(|(choice, number)| {
         let (label, description) = (format::one_line(&choice.label), format::one_line(&choice.description));
-        format!("\n  {} {label}  {}", paint(BOLD, format!("[{number}]")), paint(DIM, description))
+        let whole = format!("{} {label}  {}", paint(BOLD, format!("[{number}]")), paint(DIM, description));
+        indented(&whole, columns).map(|line| format!("\n{line}")).collect::<String>()
     });
     let how = match (question.choices.is_empty(), question.multiple, question.free_text) {
         (true, ..) => "Your answer",
@@ -274,7 +297,7 @@ pub fn question(question: &Question) -> String {
     };
     format!(
         "{}{}\n  {how}",
-        quoted(&question.text, |_| Style::new()).trim_start_matches('\n'),
+        quoted(&question.text, columns, |_| Style::new()).trim_start_matches('\n'),
         choices.collect::<String>()
     )
 }
