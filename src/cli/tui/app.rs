@@ -54,8 +54,8 @@ pub enum Job {
     Page(Tab),
     /// Its output fills the pager with this title.
     Read(String),
-    /// Its output is one line for the footer.
-    Act,
+    /// Its output is one line for the footer. The form comes back if it fails.
+    Act(Option<Dialog>),
     Quiet,
 }
 
@@ -79,6 +79,8 @@ pub struct App {
     pub page: Option<Page>,
     /// The last is in front.
     pub dialogs: Vec<Dialog>,
+    /// The latest form that was left with Esc.
+    pub draft: Option<Dialog>,
     /// It takes the footer's place until the next key.
     pub message: Option<String>,
     pub effects: Vec<Effect>,
@@ -119,7 +121,10 @@ impl App {
 
     pub fn refresh(&mut self) {
         let active = vec![Status::Waiting, Status::Running];
-        self.call(ListSessions { status: active, limit: Some(1000), ..self.query(None) }, Purpose::Active);
+        self.call(
+            ListSessions { status: active, limit: Some(1000), ..ListSessions::default() },
+            Purpose::Active,
+        );
         self.load(None);
     }
 
@@ -163,12 +168,16 @@ impl App {
             Dialog::Request(request) => {
                 self.stream.approvals().iter().any(|open| open.id == request.approval.id)
             }
+            Dialog::Confirm { choices, .. } => {
+                !(has_ended && choices.iter().any(|choice| choice.does("abort")))
+            }
             _ => true,
         };
         if !self.dialogs.iter().all(is_open) {
-            // The dialog stays in a new form, so that a key that was meant for it does nothing else.
-            let gone =
-                Pager::new("Request", "It was answered elsewhere, or the agent no longer waits for it.");
+            let what =
+                if has_ended { "The turn has ended." } else { "It was answered elsewhere, or withdrawn." };
+            let mut gone = Pager::new("Too late", what);
+            gone.needs_escape = true;
             self.dialogs = vec![Dialog::Pager(gone)];
         }
         if has_ended {
@@ -263,12 +272,13 @@ impl App {
                 }
             }
             Job::Read(title) => self.dialogs.iter_mut().for_each(|dialog| dialog.fill(&title, &all)),
-            Job::Act
+            Job::Act(_)
                 if is_ok && all.trim().lines().count() == 1 && console::measure_text_width(&all) < 78 =>
             {
                 self.message = Some(all.trim().into());
             }
-            Job::Act => {
+            Job::Act(form) => {
+                self.dialogs.extend(form.filter(|_| !is_ok));
                 self.message = None;
                 let title = if is_ok { "Done".into() } else { paint(BAD, "Error") };
                 self.dialogs.push(Dialog::Pager(Pager::new(&title, &all)));

@@ -22,8 +22,8 @@ pub struct Compose {
     pub session: Option<(String, String)>,
     pub prompt: TextArea<'static>,
     pub model: TextArea<'static>,
-    /// The first is chosen.
     pub providers: Vec<String>,
+    pub chosen: usize,
     pub focus: Focus,
 }
 
@@ -36,6 +36,7 @@ impl Compose {
             ),
             providers: vec![session.map_or(provider, |session| &session.provider_id).into()],
             session: session.map(|session| (session.id.clone(), super::list::title(session))),
+            chosen: 0,
             focus: Focus::Prompt,
         }
     }
@@ -46,11 +47,10 @@ impl Compose {
             |it: &&Value| !matches!(it["health"]["status"].as_str(), Some("disabled" | "unavailable"));
         let usable =
             providers.as_array().into_iter().flatten().filter(is_usable).filter_map(|it| it["id"].as_str());
-        let mut usable: Vec<_> = usable.map(String::from).collect();
-        let chosen = usable.iter().position(|id| Some(id) == self.providers.first());
-        usable.rotate_left(chosen.unwrap_or_default());
+        let usable: Vec<_> = usable.map(String::from).collect();
+        let chosen = usable.iter().position(|id| *id == self.providers[self.chosen]);
         if !usable.is_empty() && self.session.is_none() {
-            self.providers = usable;
+            (self.providers, self.chosen) = (usable, chosen.unwrap_or_default());
         }
     }
 
@@ -68,6 +68,7 @@ impl Compose {
             Some(_) => &[Focus::Prompt, Focus::Model],
             None => &[Focus::Prompt, Focus::Provider, Focus::Model],
         };
+        let count = self.providers.len();
         let at = order.iter().position(|focus| *focus == self.focus).unwrap_or_default();
         match (key.code, key.modifiers, self.focus) {
             (KeyCode::Enter, KeyModifiers::ALT, Focus::Prompt)
@@ -77,9 +78,11 @@ impl Compose {
             (KeyCode::Enter, ..) => return self.order(),
             (KeyCode::Tab, ..) => self.focus = order[(at + 1) % order.len()],
             (KeyCode::BackTab, ..) => self.focus = order[(at + order.len() - 1) % order.len()],
-            (KeyCode::Left | KeyCode::Up, _, Focus::Provider) => self.providers.rotate_right(1),
+            (KeyCode::Left | KeyCode::Up, _, Focus::Provider) => {
+                self.chosen = (self.chosen + count - 1) % count
+            }
             (KeyCode::Right | KeyCode::Down | KeyCode::Char(' '), _, Focus::Provider) => {
-                self.providers.rotate_left(1)
+                self.chosen = (self.chosen + 1) % count
             }
             _ => drop(self.field().map(|field| field.input(key))),
         }
@@ -91,7 +94,7 @@ impl Compose {
             turn_id: new_id("turn"),
             prompt: Some(self.prompt.lines().join("\n")).filter(|prompt| !prompt.trim().is_empty())?,
             session_id: self.session.as_ref().map(|(id, _)| id.clone()),
-            provider: self.providers.first().cloned(),
+            provider: self.providers.get(self.chosen).cloned(),
             model: Some(typed(&self.model)).filter(|model| !model.is_empty()),
             ..Order::default()
         })

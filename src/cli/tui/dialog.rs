@@ -25,12 +25,27 @@ pub struct Choice {
     pub command: Vec<String>,
 }
 
+impl Choice {
+    pub fn does(&self, verb: &str) -> bool {
+        self.command.get(1).is_some_and(|it| it == verb)
+    }
+}
+
 impl Dialog {
     pub fn fill(&mut self, title: &str, text: &str) {
         if let Self::Pager(pager) = self
             && pager.title == title
         {
             *pager = Pager::new(title, text);
+        }
+    }
+
+    /// What it is a draft for: a request, a session's follow-up, or with no id a new run.
+    pub fn draft_for(&self) -> Option<&str> {
+        match self {
+            Self::Compose(compose) => Some(compose.session.as_ref().map_or("", |(id, _)| id)),
+            Self::Request(request) if request.is_question() => Some(&request.approval.id),
+            _ => None,
         }
     }
 
@@ -73,41 +88,45 @@ pub fn scroll_by(key: KeyEvent) -> isize {
 
 pub struct Pager {
     pub title: String,
-    lines: Vec<String>,
+    text: String,
+    /// The text, wrapped to this width.
+    rows: (usize, Vec<String>),
     pub scroll: usize,
+    /// It took another dialog's place, so no key that was meant for that one closes it.
+    pub needs_escape: bool,
 }
 
 impl Pager {
     pub fn new(title: &str, text: &str) -> Self {
-        let lines = text.trim_end().lines().map(|line| line.replace('\t', "    ")).collect();
-        Self { title: title.into(), lines, scroll: 0 }
+        let text = text.trim_end().replace('\t', "    ");
+        Self { title: title.into(), text, rows: Default::default(), scroll: 0, needs_escape: false }
     }
 
     pub fn loading(title: &str) -> Self {
         Self::new(title, &paint(DIM, "Loading…"))
     }
 
-    /// The lines in view, and whether there are more below. Only those near the view are wrapped.
+    /// The rows in view, and whether there are more below.
     pub fn view(&mut self, width: usize, height: usize) -> (Vec<String>, bool) {
-        let wrap = |line: &String| {
-            // The rest of a row goes on under its last column.
-            let start = console::strip_ansi_codes(line).chars().take(width / 3).collect::<String>();
-            let indent =
-                " ".repeat(start.rfind("  ").map_or(0, |at| console::measure_text_width(&start[..at + 2])));
-            let options = textwrap::Options::new(width.max(1))
-                .subsequent_indent(&indent)
-                .wrap_algorithm(textwrap::WrapAlgorithm::FirstFit);
-            textwrap::wrap(line, options).into_iter().map(String::from).collect::<Vec<_>>()
-        };
-        let mut used = 0;
-        let fitting = self.lines.iter().rev().take_while(|line| {
-            used += wrap(line).len();
-            used <= height
-        });
-        self.scroll = self.scroll.min(self.lines.len().saturating_sub(fitting.count().max(1)));
-        let mut shown: Vec<_> = self.lines[self.scroll..].iter().flat_map(wrap).take(height + 1).collect();
-        let has_more = shown.len() > height;
-        shown.truncate(height);
-        (shown, has_more)
+        if self.rows.0 != width {
+            self.rows = (width, self.text.lines().flat_map(|line| wrap(line, width)).collect());
+        }
+        let rows = &self.rows.1;
+        self.scroll = self.scroll.min(rows.len().saturating_sub(height));
+        (rows.iter().skip(self.scroll).take(height).cloned().collect(), self.scroll + height < rows.len())
     }
+}
+
+fn wrap(line: &str, width: usize) -> Vec<String> {
+    if line.len() <= width {
+        return vec![line.into()];
+    }
+    // The rest of a table's row goes on under its last column.
+    let start: String = console::strip_ansi_codes(line).chars().take(width / 3).collect();
+    let indent = " ".repeat(start.rfind("  ").map_or(0, |at| console::measure_text_width(&start[..at + 2])));
+    let options = textwrap::Options::new(width).subsequent_indent(&indent);
+    textwrap::wrap(line, options.wrap_algorithm(textwrap::WrapAlgorithm::FirstFit))
+        .into_iter()
+        .map(String::from)
+        .collect()
 }

@@ -198,6 +198,13 @@ fn empty(app: &App) -> Vec<String> {
     }
 }
 
+/// The file is named above its diff.
+fn is_file_header(line: &str) -> bool {
+    let line = console::strip_ansi_codes(line);
+    let line = line.trim_start_matches([' ', '│']);
+    ["diff --git ", "new file mode ", "--- a/", "--- /", "+++ b/"].iter().any(|start| line.starts_with(start))
+}
+
 fn detail(frame: &mut Frame, area: Rect, app: &mut App, session: &Session) {
     let (width, height) = (usize::from(area.width).saturating_sub(4), usize::from(area.height));
     let request = app.stream.approvals().first().map(|approval| prompt::preview(approval, width));
@@ -206,7 +213,7 @@ fn detail(frame: &mut Frame, area: Rect, app: &mut App, session: &Session) {
         Some(text) => (
             paint(WARN, "Waits for you"),
             hints(&[("a", "see all and answer")], width),
-            text.lines().map(String::from).collect(),
+            text.lines().filter(|line| !is_file_header(line)).map(String::from).collect(),
         ),
         None => {
             let more = files.len().checked_sub(FILES_SHOWN + 1).map(|more| format!("and {} more", more + 1));
@@ -264,8 +271,8 @@ fn dialog(frame: &mut Frame, (area, footer): (Rect, Rect), dialog: &mut Dialog, 
         Dialog::Confirm { question, choices } => {
             let keys: Vec<_> =
                 choices.iter().map(|choice| (choice.key, choice.label)).chain([CANCEL]).collect();
-            let (mut lines, _) = Pager::new("", question).view(widest.min(60), tallest);
-            lines.extend([String::new(), hints(&keys)]);
+            let text = format!("{question}\n\n{}", self::hints(&keys, usize::MAX));
+            let (lines, _) = Pager::new("", &text).view(widest.min(60), tallest);
             let inner = pane(frame, centred(area, 64, lines.len() + 2), "Confirm", "", 1);
             put(frame, inner, &lines);
             String::new()
@@ -278,13 +285,13 @@ fn dialog(frame: &mut Frame, (area, footer): (Rect, Rect), dialog: &mut Dialog, 
         }
         Dialog::Request(request) => {
             let lines: Vec<_> = request.text(widest).lines().map(String::from).collect();
-            let lower = if request.typing.is_some() { 3 } else { 0 };
+            let rows = |field: &TextArea| textwrap::wrap(&field.lines().join("\n"), widest - 1).len().min(4);
+            let lower = request.typing.as_ref().map_or(0, |field| rows(field) as u16 + 2);
             let place = centred(area, area.width, lines.len() + 2 + usize::from(lower));
             let [above, below] =
                 Layout::vertical([Constraint::Fill(1), Constraint::Length(lower)]).areas(place);
-            let hidden = lines.len().saturating_sub(usize::from(above.height).saturating_sub(2));
-            request.scroll = request.scroll.min(hidden);
-            let more = Some(hidden - request.scroll).filter(|more| *more > 0);
+            let more = request.show(lines.len(), usize::from(above.height).saturating_sub(2));
+            let more = Some(more).filter(|more| *more > 0);
             let note =
                 more.map(|more| paint(WARN.bold(), format!("↓ {} below", format::plural(more, "more line"))));
             let inner = pane(frame, above, "Request", &note.unwrap_or_default(), 1);
@@ -330,11 +337,11 @@ fn compose(frame: &mut Frame, area: Rect, form: &mut Compose, workspace: &str) {
     };
     show(&mut form.prompt, prompt, Focus::Prompt);
     show(&mut form.model, model, Focus::Model);
-    let mut names = form.providers.clone();
-    names.sort();
-    let names = names.iter().map(|name| match Some(name) == form.providers.first() {
+    let names = form.providers.iter().enumerate().map(|(at, name)| match at == form.chosen {
         true => paint(BOLD, format!("◉ {name}")),
         false => paint(DIM, format!("○ {name}")),
     });
-    put(frame, provider, &[names.collect::<Vec<_>>().join("  ")]);
+    let names: Vec<_> = names.collect();
+    let fits = console::measure_text_width(&names.join("  ")) <= provider.width.into();
+    put(frame, provider, &[names[if fits { 0 } else { form.chosen }..].join("  ")]);
 }

@@ -52,7 +52,11 @@ impl App {
                     Some(Dialog::Filter(_)) if is_interrupt || key.code == KeyCode::Esc => {
                         self.filter(String::new())
                     }
-                    Some(_) if is_interrupt || key.code == KeyCode::Esc => {}
+                    Some(dialog) if is_interrupt || key.code == KeyCode::Esc => {
+                        if dialog.draft_for().is_some() {
+                            self.draft = Some(dialog);
+                        }
+                    }
                     Some(dialog) => {
                         let kept = self.in_dialog(dialog, key);
                         self.dialogs.extend(kept);
@@ -86,27 +90,25 @@ impl App {
     fn in_dialog(&mut self, mut dialog: Dialog, key: KeyEvent) -> Option<Dialog> {
         let is_enter = key.code == KeyCode::Enter;
         match &mut dialog {
-            Dialog::Pager(_) if is_enter || key.code == KeyCode::Char('q') => return None,
+            Dialog::Pager(pager) if !pager.needs_escape && (is_enter || key.code == KeyCode::Char('q')) => {
+                return None;
+            }
             Dialog::Pager(pager) => pager.scroll = pager.scroll.saturating_add_signed(scroll_by(key)),
             Dialog::Confirm { .. } if key.code == KeyCode::Char('n') => return None,
             Dialog::Confirm { choices, .. } => {
                 let chosen = choices.iter().find(|choice| key.code.as_char() == choice.key.chars().next());
-                if let Some(Choice { command, .. }) = chosen.filter(|_| key.modifiers.is_empty()) {
-                    if let [_, verb, id, ..] = command.as_slice()
-                        && verb == "delete"
-                    {
-                        self.list.forget(id);
+                if let Some(chosen) = chosen.filter(|_| key.modifiers.is_empty()) {
+                    if chosen.does("delete") {
+                        self.list.forget(&chosen.command[2]);
                     }
-                    self.act(command.clone());
+                    self.act(chosen.command.clone(), None);
                     return None;
                 }
             }
             Dialog::Export { session, path } if is_enter && !typed(path).is_empty() => {
-                self.act(
-                    ["sessions", "export", session, &format!("--output={}", typed(path))]
-                        .map(String::from)
-                        .into(),
-                );
+                let command =
+                    ["sessions", "export", session, &format!("--output={}", typed(path))].map(String::from);
+                self.act(command.into(), Some(dialog));
                 return None;
             }
             Dialog::Export { .. } if is_enter => {}
@@ -137,14 +139,19 @@ impl App {
         Some(dialog)
     }
 
-    fn act(&mut self, command: Vec<String>) {
+    fn act(&mut self, command: Vec<String>, form: Option<Dialog>) {
         self.message = Some(paint(DIM, "Working…"));
-        self.effects.push(Effect::Run(command, Job::Act));
+        self.effects.push(Effect::Run(command, Job::Act(form)));
     }
 
     fn read(&mut self, title: String, command: &[&str]) {
         self.dialogs.push(Dialog::Pager(Pager::loading(&title)));
         self.run(command, Job::Read(title));
+    }
+
+    fn open(&mut self, form: Dialog) {
+        let draft = self.draft.take_if(|draft| draft.draft_for() == form.draft_for());
+        self.dialogs.push(draft.unwrap_or(form));
     }
 
     fn confirm(&mut self, question: String, choices: impl Into<Vec<Choice>>) {
@@ -177,20 +184,21 @@ impl App {
                 let provider = format!("--provider={}", self.provider);
                 self.read("Doctor".into(), &["doctor", &provider]);
             }
-            KeyCode::Char('S') => self.act(vec!["sessions".into(), "sync".into()]),
+            KeyCode::Char('S') => self.act(vec!["sessions".into(), "sync".into()], None),
             KeyCode::Char('n') => {
                 self.show(0);
-                self.dialogs.push(Dialog::Compose(Compose::new(&self.provider, None).into()));
+                self.open(Dialog::Compose(Compose::new(&self.provider, None).into()));
                 self.call(ListProviders {}, Purpose::Providers);
             }
             KeyCode::Char('a') => match self.stream.approvals().first().filter(|_| view == 0) {
-                Some(approval) => self.dialogs.push(Dialog::Request(Request::new(approval.clone()).into())),
+                Some(approval) => self.open(Dialog::Request(Request::new(approval.clone()).into())),
                 None if self.list.count(Status::Waiting) == 0 => {
                     self.message = Some("No request is waiting.".into())
                 }
                 None => {
                     self.show(0);
                     self.list.go_to_waiting();
+                    self.filter(String::new());
                 }
             },
             _ if view > 0 => self.in_page(key),
@@ -238,7 +246,7 @@ impl App {
                 self.run(&["sessions", "sync", &format!("--provider={}", session.provider_id)], Job::Quiet);
             }
             KeyCode::Char('p') => {
-                self.dialogs.push(Dialog::Compose(Compose::new(&self.provider, Some(session)).into()))
+                self.open(Dialog::Compose(Compose::new(&self.provider, Some(session)).into()))
             }
             KeyCode::Char('t') => self.read(title, &["sessions", "show", id, "--transcript"]),
             KeyCode::Char('c') => self.read(format!("Changes of {title}"), &["sessions", "diff", id]),

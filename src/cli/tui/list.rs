@@ -14,6 +14,7 @@ pub const PAGE: u32 = 100;
 
 #[derive(Default)]
 pub struct List {
+    /// Whatever the filter is.
     active: Vec<Session>,
     /// In the host's order, with the active ones among them.
     loaded: Vec<Session>,
@@ -50,8 +51,9 @@ impl List {
 
     /// Selects the first session that waits, unless the selected one does.
     pub fn go_to_waiting(&mut self) {
-        if self.count(Status::Waiting) > 0 && self.selected().is_some_and(|it| it.status != Status::Waiting) {
-            self.at = 0;
+        if self.selected().is_none_or(|it| it.status != Status::Waiting) {
+            self.wanted = self.active.first().map(|session| session.id.clone());
+            self.arrange();
         }
     }
 
@@ -94,7 +96,9 @@ impl List {
 
     fn arrange(&mut self) {
         let (before, mut seen) = (self.selected().map(|session| session.id.clone()), HashSet::new());
-        let all = self.active.iter().chain(&self.loaded);
+        let matches =
+            |session: &&Session| self.filter.is_empty() || self.loaded.iter().any(|it| it.id == session.id);
+        let all = self.active.iter().filter(matches).chain(&self.loaded);
         self.rows = all.filter(|session| seen.insert(session.id.as_str())).cloned().collect();
         let place =
             |id: &Option<String>| self.rows.iter().position(|session| Some(&session.id) == id.as_ref());

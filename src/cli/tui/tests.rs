@@ -1,6 +1,6 @@
 //! Snapshots of each view, from replies and events as the host sends them. `INSTA_UPDATE=always` rewrites them.
 
-use crossterm::event::{Event, KeyCode};
+use crossterm::event::{Event, KeyCode, KeyEvent, KeyModifiers};
 use jiff::{SignedDuration, Timestamp};
 use ratatui::{Terminal, backend::TestBackend, style::Color};
 use serde_json::{Value, json};
@@ -218,11 +218,39 @@ fn a_key_never_acts_on_what_was_not_shown() {
     app.effects.clear();
     app.input(Event::Paste("ayDy".into()));
     press(&mut app, "ya");
+    screen(&mut app, 80, 24);
+    app.input(Event::Key(KeyEvent::new(KeyCode::Char('s'), KeyModifiers::CONTROL)));
     let resolved = json!({ "turnId": app.stream.turn_id, "epoch": "e", "seq": 2, "event": { "type": "approval.resolved", "id": "apr_1", "decision": "denied" } });
     app.event(serde_json::from_value(resolved).unwrap());
-    press(&mut app, "y");
+    press(&mut app, "y quit\nxy");
     assert_eq!(replies(&app), 0);
     assert!(screen(&mut app, 80, 24).contains("answered elsewhere"));
+
+    let mut app =
+        asking(json!({ "kind": "permission", "tool": "shell", "detail": "true\n".repeat(30) + "the end" }));
+    app.effects.clear();
+    for (key, shows_end, sent) in [("a", false, 0), ("y", true, 0), ("y", false, 1)] {
+        press(&mut app, key);
+        assert_eq!((screen(&mut app, 80, 24).contains("the end"), replies(&app)), (shows_end, sent));
+    }
+}
+
+#[test]
+fn a_draft_a_long_line_and_a_filtered_request_stay_within_reach() {
+    let mut app = printed(finished(), "t", &("word ".repeat(900) + "last"));
+    press(&mut app, "G");
+    assert!(screen(&mut app, 80, 24).contains("last"));
+    press(&mut app, "qnMy draft");
+    app.input(Event::Key(KeyCode::Esc.into()));
+    press(&mut app, "n");
+    assert!(screen(&mut app, 80, 24).contains("My draft"));
+    app.input(Event::Key(KeyCode::Esc.into()));
+    press(&mut app, "/absent\n");
+    list(&mut app, &[], None, true);
+    assert!(screen(&mut app, 80, 24).contains("1 waiting"));
+    press(&mut app, "a");
+    list(&mut app, &[], None, true);
+    assert!(screen(&mut app, 80, 24).contains("▌Fix the flaky"));
 }
 
 #[test]
