@@ -7,8 +7,10 @@ inputs:
     required: true
   input-file:
     description: A file whose text follows the prompt, such as a diff
+  provider:
+    description: The agent, such as claude. The default is opencode
   model:
-    description: The model, as provider/model
+    description: The model, as that agent names it
   agent:
     description: One of the agent's profiles, such as plan
   on-ask:
@@ -59,6 +61,7 @@ runs:
       env:
         INPUT_PROMPT: ${{ inputs.prompt }}
         INPUT_FILE: ${{ inputs.input-file }}
+        INPUT_PROVIDER: ${{ inputs.provider }}
         INPUT_MODEL: ${{ inputs.model }}
         INPUT_AGENT: ${{ inputs.agent }}
         INPUT_ON_ASK: ${{ inputs.on-ask }}

@@ -4,6 +4,7 @@ set -euo pipefail
 
 args=(--json --install --stdin)
 option() { [ -z "$2" ] || args+=("--$1=$2"); }
+option provider "$INPUT_PROVIDER"
 option model "$INPUT_MODEL"
 option agent "$INPUT_AGENT"
 option on-ask "$INPUT_ON_ASK"

@@ -11,6 +11,8 @@ mod github;
 mod handoff;
 mod input;
 mod logging;
+#[cfg(test)]
+mod manual;
 mod policy;
 mod providers;
 mod remote;
@@ -39,6 +41,10 @@ use crate::{
     provider::hook,
     runtime::supervisor,
 };
+
+pub fn command() -> clap::Command {
+    Cli::command()
+}
 
 pub fn main() -> ExitCode {
     let ui = Ui::new(Format::from_arguments(std::env::args_os()));

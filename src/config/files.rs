@@ -90,9 +90,14 @@ pub fn create_new(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(staged(path, content)?.persist_noclobber(path).map(drop)?)
 }
 
+/// A file in `folder` that is removed when it is dropped.
+pub fn temporary(folder: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.write_all(content).map(|()| file)
+}
+
 fn staged(path: &Path, content: &[u8]) -> io::Result<tempfile::NamedTempFile> {
-    let mut file = tempfile::NamedTempFile::new_in(path.parent().unwrap_or(Path::new(".")))?;
-    file.write_all(content)?;
+    let file = temporary(path.parent().unwrap_or(Path::new(".")), content)?;
     file.as_file().sync_all().map(|()| file)
 }
 

@@ -357,7 +357,7 @@ pub fn parse_dollars(text: &str) -> Result<f64, &'static str> {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -374,7 +374,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(256))]
 
         #[test]
         fn a_parsed_value_is_in_its_normal_form(text in "-?[0-9.e]{1,22}[smh]?|https?://[a-z:@/?#0-9]{0,12}|.{0,8}") {

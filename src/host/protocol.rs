@@ -240,12 +240,12 @@ impl EventLines {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(1000))]
 
         #[test]
         fn a_damaged_request_with_an_id_is_still_replied_to(at in 0..90usize, removed in 0..4usize, added in prop::collection::vec(any::<u8>(), 0..3)) {

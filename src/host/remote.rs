@@ -143,10 +143,10 @@ impl Remote {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 100, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(100))]
 
         #[test]
         fn a_quoted_word_comes_through_a_shell_unchanged(word in r#"[a 项\n'"\\$`*;~!]{0,12}"#) {

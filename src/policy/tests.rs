@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use proptest::{prelude::*, test_runner::RngSeed};
+use proptest::prelude::*;
 
 use super::*;
 
@@ -239,7 +239,7 @@ fn long_commands_are_judged_and_explosive_ones_are_refused() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+    #![proptest_config(crate::arbitrary::seeded(2000))]
 
     #[test]
     fn nothing_after_a_guarded_line_lets_it_pass(

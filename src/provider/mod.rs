@@ -15,6 +15,8 @@ mod pi;
 mod piped;
 mod signal;
 mod start;
+#[cfg(test)]
+mod tests;
 mod tools;
 
 use std::path::{Path, PathBuf};
@@ -31,7 +33,7 @@ pub use piped::{PLAN, Pipe};
 use semver::Version;
 use serde::{Deserialize, Serialize};
 pub use signal::{Permission, Request, RequestKind, Response, Signal, TurnLink};
-pub use start::{Child, Endpoint, Intent, Launch, Listen, Server, Start, Transport};
+pub use start::{CatalogNeeds, Child, Endpoint, Intent, Launch, Listen, Server, Start, Transport};
 
 use crate::{
     config::{Config, Environment, Variables, trust::Risk},
@@ -144,8 +146,8 @@ pub struct Survey {
     /// Each setting, with its file, that lets commands run where the guard cannot see them first.
     pub blind_spots: Vec<(PathBuf, String)>,
     pub interception: Interception,
-    /// The config alone describes every model that a turn could use.
-    pub is_self_contained: bool,
+    /// `None` if a turn could use any model.
+    pub catalog_needs: Option<CatalogNeeds>,
     /// A model, a key or a login is there.
     pub has_model_setup: bool,
     /// Changes with the user's config and logins.

@@ -128,7 +128,7 @@ fn write_trimmed(header: &str, lines: &[&str], out: &mut String) {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -141,7 +141,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(256))]
 
         #[test]
         fn each_hunk_names_its_own_lines_and_no_change_is_lost(marks in " [ +-]{0,3}( {0,9}[+-]{1,2}){0,5} {0,9}") {

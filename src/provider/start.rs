@@ -30,6 +30,9 @@ pub struct Launch {
 pub trait Server: Sync {
     fn launch(&self, version: &Version, env: &Variables, listen: Listen) -> Result<Launch>;
 
+    /// A model catalog that loads faster than the agent's own, and is as good for a server that runs one turn.
+    fn small_catalog(&self, version: &Version, env: &Variables, needs: &CatalogNeeds) -> Option<String>;
+
     /// The server's URL, if this line of its output says that it is ready.
     fn ready_url(&self, line: &str) -> Option<String>;
 
@@ -40,13 +43,21 @@ pub trait Server: Sync {
     async fn connect(&self, endpoint: Endpoint<'_>, expected: Option<&Version>) -> Result<Arc<dyn Agent>>;
 }
 
+#[derive(Clone, Serialize, Deserialize)]
+pub struct CatalogNeeds {
+    /// The model providers that the config or the turn names.
+    pub providers: Vec<String>,
+    /// The config alone describes every model that is named.
+    pub is_config_enough: bool,
+}
+
 #[derive(Clone, Copy)]
 pub struct Listen<'a> {
     pub hostname: &'a str,
     pub port: u16,
     pub password: &'a str,
-    /// A file holding `{}`, for a server that will run one turn and needs no model catalog for it.
-    pub empty_catalog: Option<&'a Path>,
+    /// The file with what `small_catalog` gave.
+    pub small_catalog: Option<&'a Path>,
     /// `None` with the guard off.
     pub interception: Option<&'a Interception>,
     /// A private folder for files that the server must be given.

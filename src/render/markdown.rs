@@ -94,7 +94,7 @@ fn quoted(text: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -104,7 +104,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(3000))]
 
         #[test]
         fn said_text_yields_no_html_or_image(text in "(<b>|<div>|<!--|!\\[a\\]\\(b\\)|`|```|\n|\n\n|    |\\\\|> |- |a){0,14}") {

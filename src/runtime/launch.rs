@@ -3,7 +3,7 @@
 use std::{net::TcpListener, path::Path, sync::Arc};
 
 use semver::Version;
-use tempfile::{NamedTempFile, TempPath};
+use tempfile::TempPath;
 
 use super::{Managed, Target, process::Process, tree::Tree};
 use crate::{
@@ -20,7 +20,7 @@ pub struct Live {
     pub password: Option<String>,
     pub tree: Option<Tree>,
     /// Removed once the agent has read it, so that an agent started by a tool does not.
-    pub empty_catalog: Option<Arc<TempPath>>,
+    pub small_catalog: Option<Arc<TempPath>>,
 }
 
 pub struct Plan<'a> {
@@ -64,7 +64,7 @@ async fn start_child(child: &'static dyn Child, plan: Plan<'_>, slot: &mut Optio
                 url: None,
                 password: None,
                 tree: started.map(|(tree, _)| tree),
-                empty_catalog: None,
+                small_catalog: None,
             });
         }
         (Err(error), _) => error,
@@ -84,9 +84,11 @@ async fn start_child(child: &'static dyn Child, plan: Plan<'_>, slot: &mut Optio
 async fn start_server(server: &dyn Server, plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
     let Plan { provider, managed, .. } = plan;
     let password = uuid::Uuid::new_v4().simple().to_string();
-    let empty_catalog = managed.skips_catalog.then(|| NamedTempFile::new_in(plan.directory)).transpose()?;
-    let empty_catalog = empty_catalog.map(|file| Arc::new(file.into_temp_path()));
-    empty_catalog.iter().try_for_each(|file| fs_err::write(&**file, "{}"))?;
+    let needs = managed.catalog_needs.as_ref().filter(|_| managed.only_for.is_some());
+    let small_catalog = needs.and_then(|needs| server.small_catalog(plan.version, &plan.target.env, needs));
+    // Without room for the file, the agent is only slower.
+    let small_catalog = small_catalog.and_then(|text| files::temporary(plan.directory, text.as_bytes()).ok());
+    let small_catalog = small_catalog.map(|file| Arc::new(file.into_temp_path()));
     let mut may_retry = managed.port == 0;
     loop {
         let port = free_port(managed)?;
@@ -97,7 +99,7 @@ async fn start_server(server: &dyn Server, plan: Plan<'_>, slot: &mut Option<Pro
                 hostname: &managed.hostname,
                 port,
                 password: &password,
-                empty_catalog: empty_catalog.as_deref().map(AsRef::as_ref),
+                small_catalog: small_catalog.as_deref().map(AsRef::as_ref),
                 interception: managed.interception.as_ref(),
                 folder: plan.directory,
             },
@@ -118,7 +120,7 @@ async fn start_server(server: &dyn Server, plan: Plan<'_>, slot: &mut Option<Pro
                 url: Some(url),
                 password: Some(password),
                 tree: Some(tree),
-                empty_catalog,
+                small_catalog,
             });
         }
         let ending = process.ended().await;

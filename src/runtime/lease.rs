@@ -134,7 +134,7 @@ impl Lease {
                     "A plugin may be waiting for the network; see `runtime.startTimeout`.",
                 ))
             });
-        self.live.empty_catalog.iter().for_each(|file| drop(std::fs::remove_file(&**file)));
+        self.live.small_catalog.iter().for_each(|file| drop(std::fs::remove_file(&**file)));
         let catalog = Arc::new(catalog.inspect_err(|_| self.retire())?);
         self.seat.instance.usage.send_modify(|usage| {
             usage

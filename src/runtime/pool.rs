@@ -59,7 +59,7 @@ impl Pool {
         let endpoint = Endpoint { url, env: &target.env };
         let server = provider::of(&target.provider_id).server()?;
         let agent = server.connect(endpoint, last.as_ref().map(|live| live.agent.version())).await?;
-        Ok(Live { agent, url: Some(url.into()), password: None, tree: None, empty_catalog: None })
+        Ok(Live { agent, url: Some(url.into()), password: None, tree: None, small_catalog: None })
     }
 
     fn usable(&self, identity: &str) -> Vec<Arc<Instance>> {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use crate::{
     config::Variables,
     model::{Digest, Session, Status, Usage, new_id},
-    provider::{Deny, Intent, Interception},
+    provider::{CatalogNeeds, Deny, Intent, Interception},
     text::{Clean, Cleaner},
 };
 
@@ -52,8 +52,7 @@ pub struct Managed {
     /// A random name that keeps other turns off this runtime.
     pub only_for: Option<String>,
     pub intent: Option<Intent>,
-    /// Only for a runtime that no other command can get.
-    pub skips_catalog: bool,
+    pub catalog_needs: Option<CatalogNeeds>,
     /// `None` with the guard off.
     pub interception: Option<Interception>,
     pub user_digest: String,

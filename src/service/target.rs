@@ -63,10 +63,6 @@ impl<'a> Setup<'a> {
         &self.survey.restrictions
     }
 
-    pub fn is_self_contained(&self) -> bool {
-        self.survey.is_self_contained
-    }
-
     pub fn has_model_setup(&self) -> bool {
         self.survey.has_model_setup
     }
@@ -171,7 +167,7 @@ impl<'a> Setup<'a> {
             args: self.settings.args.clone(),
             only_for: (!self.provider.can(Capability::Warm)).then(|| new_id("use")),
             intent: None,
-            skips_catalog: false,
+            catalog_needs: self.survey.catalog_needs.clone(),
             interception: self.config.policy.guard.then(|| self.survey.interception.clone()),
             user_digest: self.survey.user_digest.clone(),
             workspace_digest: self.survey.workspace_digest.clone(),

@@ -7,7 +7,9 @@ pub mod support;
 
 mod agents;
 mod host;
+mod text;
 mod tui;
+mod width;
 
 use std::{
     process::{Command, Stdio},
@@ -22,30 +24,31 @@ use support::{
 };
 
 type Contender<'a> = (&'a str, &'a dyn Fn());
-type Group = (&'static str, fn(Agent));
+type Group = (&'static str, fn(Agent), &'static [Agent]);
 
 fn main() {
+    let (both, second) = (&[Agent::V1, Agent::V2][..], &[Agent::V2][..]);
     let groups: &[Group] = &[
-        ("warm", warm),
-        ("cold", cold),
-        ("large", large),
-        ("guard", guard),
-        ("outputs", outputs),
-        ("watchers", host::watchers),
-        ("memory", host::memory),
-        ("latency", host::latency),
-        ("remote", host::remote),
-        ("index", index),
-        ("tui", tui::run),
-        ("exec", exec),
-        ("export", export),
+        ("warm", warm, both),
+        ("cold", cold, both),
+        ("large", large, both),
+        ("guard", guard, both),
+        ("outputs", outputs, both),
+        ("watchers", host::watchers, both),
+        ("memory", host::memory, both),
+        ("latency", host::latency, both),
+        ("remote", host::remote, second),
+        ("index", index, second),
+        ("tui", tui::run, second),
+        ("exec", exec, second),
+        ("text", text::run, second),
+        ("width", width::run, second),
+        ("agents", agents::run, agents::ALL),
+        ("sync", agents::sync, agents::ALL),
     ];
     let named: Vec<_> = std::env::args().skip(1).filter(|argument| !argument.starts_with('-')).collect();
-    let on_stdio: &[Group] = &[("agents", agents::run), ("sync", agents::sync)];
-    for (groups, agents) in [(groups, &[Agent::V1, Agent::V2][..]), (on_stdio, agents::ALL)] {
-        for (_, group) in
-            groups.iter().filter(|(name, _)| named.is_empty() || named.iter().any(|it| it == name))
-        {
+    for (name, group, agents) in groups {
+        if named.is_empty() || named.iter().any(|it| it == name) {
             agents.iter().copied().for_each(group);
         }
     }
@@ -139,23 +142,38 @@ fn resident(pid: &str) -> String {
     host::megabytes(pid, "VmHWM")
 }
 
+/// The catalog that OpenCode 1 would download, taken from the copy in its binary.
+fn download_catalog(world: &World) {
+    let script = r#"const program = require("fs").readFileSync(process.argv[1], "latin1");
+        const start = program.search(/typeof\{[\w"-]+:\{id:"[\w-]+",env:/) + "typeof".length;
+        console.log(JSON.stringify(eval(`(${program.slice(start, program.indexOf('}>"u"', start) + 1)})`)));"#;
+    let mut node = world.program(support::agents::node(), &["-e", script]);
+    let catalog = support::Running::start(node.arg(world.agent.binary())).finish().exits(0).stdout;
+    write(world.home.join(".cache/opencode/models.json"), catalog);
+}
+
 fn cold(agent: Agent) {
-    let (mut world, mut in_catalog, peer) =
-        (World::untuned(agent), World::untuned(agent), World::untuned(agent));
-    [&mut world, &mut in_catalog].into_iter().for_each(|world| world.set("CI", "true"));
-    let provider = json!({ "lmstudio": in_catalog.provider_config(&in_catalog.model.url)["scripted"] });
-    in_catalog.configure_agent(
-        json!({ "provider": provider, "enabled_providers": ["lmstudio"], "model": "lmstudio/main" }),
-    );
-    let standalone: &[_] = if agent == Agent::V2 { &["--standalone"] } else { &[] };
-    let contenders: &[Contender] = &[
-        (&[&["opencode run"], standalone].concat().join(" "), &|| {
-            succeed(opencode(&peer, &["run", "--title", "hi", "hi"]).args(standalone))
-        }),
-        ("agentproxy run, a model from the config", &|| succeed(&mut world.command(&["run", "hi"]))),
-        ("agentproxy run, a catalog provider", &|| succeed(&mut in_catalog.command(&["run", "hi"]))),
-    ];
-    race("Cold run, CI set", agent, (2, 15), contenders);
+    let cases =
+        ["a model that the config describes", "a catalog provider", "a catalog provider, catalog downloaded"];
+    for (at, case) in cases.into_iter().enumerate().take(if agent == Agent::V1 { 3 } else { 2 }) {
+        let [world, peer] = [(); 2].map(|()| {
+            let mut world = World::untuned(agent);
+            world.set("CI", "true");
+            let provider = json!({ "lmstudio": world.provider_config(&world.model.url)["scripted"] });
+            if at > 0 {
+                world.configure_agent(json!({ "provider": provider, "enabled_providers": ["lmstudio"], "model": "lmstudio/main" }));
+            }
+            if at > 1 {
+                download_catalog(&world);
+            }
+            world
+        });
+        let contenders: &[Contender] = &[
+            ("opencode run", &|| succeed(&mut peer.own_command("hi"))),
+            ("agentproxy run", &|| succeed(&mut world.command(&["run", "hi"]))),
+        ];
+        race(&format!("Cold run with {case}"), agent, (2, 11), contenders);
+    }
 }
 
 fn large(agent: Agent) {
@@ -207,12 +225,16 @@ fn guard(agent: Agent) {
     }
 }
 
+fn fill_repository(world: &World, files: usize) {
+    (0..files)
+        .for_each(|at| write(world.workspace.join(format!("{}/{at}.txt", at % 100)), format!("{at}\n")));
+    world.commit(&world.workspace);
+}
+
 fn outputs(agent: Agent) {
     for files in [10, 20_000] {
         let world = World::untuned(agent);
-        (0..files)
-            .for_each(|at| write(world.workspace.join(format!("{}/{at}.txt", at % 100)), format!("{at}\n")));
-        world.commit(&world.workspace);
+        fill_repository(&world, files);
         write(world.root.join("schema.json"), r#"{ "type": "object", "required": ["a"] }"#);
         let prompt = world.model.script([say(r#"{ "a": 1 }"#)]);
         let run = |flags: &[&str]| succeed(world.command(&["run", &prompt]).args(flags));
@@ -227,9 +249,6 @@ fn outputs(agent: Agent) {
 }
 
 fn index(agent: Agent) {
-    if agent != Agent::V2 {
-        return;
-    }
     let world = World::untuned(agent);
     let id = world.json(&["run", "--fresh", "hi"])["sessionId"].as_str().expect("an id").to_owned();
     succeed(opencode(&world, &["service", "start"]).stdout(Stdio::null()).stderr(Stdio::null()));
@@ -242,20 +261,20 @@ fn index(agent: Agent) {
         ("config get", &|| ours(&["config", "get"])),
     ];
     race("Reading an index of one session", agent, (2, 21), contenders);
-    fill_index(&world);
+    fill_index(&world, 100_000);
     race("Reading an index of 100,000 sessions", agent, (2, 21), contenders);
     succeed(&mut opencode(&world, &["service", "stop"]));
 }
 
-/// Adds 100,000 copies of the one session that it has.
-fn fill_index(world: &World) {
-    let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < 100000) \
+/// Adds copies of the one session that it has.
+fn fill_index(world: &World, copies: usize) {
+    let fill = "WITH RECURSIVE n(i) AS (SELECT 1 UNION ALL SELECT i + 1 FROM n WHERE i < ?) \
         INSERT INTO sessions (id, provider_id, provider_session_id, workspace_path, title, status, model, agent, cost_usd, \
             shared_to, created_at, updated_at) \
         SELECT 'apx_' || lower(hex(randomblob(8))), provider_id, 'ses_' || i, workspace_path, 'Fix the flaky test number ' || i, \
             status, model, agent, 0.01, '[]', created_at - i * 1000, updated_at - i * 1000 FROM n, sessions";
     rusqlite::Connection::open(world.index_path())
-        .and_then(|index| index.execute(fill, []))
+        .and_then(|index| index.execute(fill, [copies as i64]))
         .expect("fill the index");
 }
 
@@ -272,36 +291,4 @@ fn exec(agent: Agent) {
         (2, 31),
         &[("true", &|| succeed(&mut world.program(&nothing, &[]))), ("provider exec", &ours)],
     );
-}
-
-fn export(agent: Agent) {
-    let world = World::untuned(agent);
-    let prompt = "fn main() { println!(\"你好\"); } // ten\n".repeat(125_000);
-    world.pipe(&prompt, &["run", "--name", "5 MB"]).exits(0);
-    world.run(&["sessions", "fork", "5 MB", "--name", "50 MB"]).exits(0);
-    (1..10).for_each(|_| drop(world.pipe(&prompt, &["sessions", "resume", "50 MB"]).exits(0)));
-    for format in ["json", "html"] {
-        let export = |name| world.command(&["sessions", "export", name, "--format", format]);
-        let run = |name| succeed(export(name).stdout(Stdio::null()));
-        race(
-            &format!("Export as {format}"),
-            agent,
-            (1, 5),
-            &[("5 MB", &|| run("5 MB")), ("50 MB", &|| run("50 MB"))],
-        );
-        for name in ["5 MB", "50 MB"] {
-            world.run(&["runtime", "stop", "--all"]).exits(0);
-            let host = world.json(&["runtime", "start"])["runtime"]["hostPid"].to_string();
-            // The CLI is measured while it waits for its first bytes to be read.
-            let mut cli = export(name).stdout(Stdio::piped()).spawn().expect("start the export");
-            let mut output = cli.stdout.take().expect("piped");
-            std::io::Read::read_exact(&mut output, &mut [0]).expect("the first byte");
-            println!(
-                "  peak memory for {name}: CLI {}, host {}",
-                resident(&cli.id().to_string()),
-                resident(&host)
-            );
-            std::io::copy(&mut output, &mut std::io::sink()).and_then(|_| cli.wait()).expect("the rest");
-        }
-    }
 }

@@ -30,12 +30,9 @@ fn processor_time(pid: u32) -> Duration {
 }
 
 pub fn run(agent: Agent) {
-    if agent != Agent::V2 {
-        return;
-    }
     let world = World::untuned(agent);
     world.run(&["run", "--fresh", "hi"]).exits(0);
-    fill_index(&world);
+    fill_index(&world, 100_000);
     println!("\nThe TUI with 100,000 sessions");
     let start = || {
         let began = Instant::now();

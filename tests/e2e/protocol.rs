@@ -239,8 +239,5 @@ fn sessions_come_in_pages_and_the_manuals_client_works() {
         json!([client.call("sessions.get", json!({ "sessionId": "last" }))["session"]])
     );
     let published = world.run(&["connect", "--schema"]).exits(0).stdout;
-    assert!(
-        published == include_str!("../../docs/protocol.schema.json"),
-        "regenerate it with `connect --schema`"
-    );
+    assert!(published == include_str!("../../docs/protocol.schema.json"));
 }

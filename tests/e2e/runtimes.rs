@@ -205,7 +205,7 @@ fn a_runtime_that_does_not_start_says_why_and_leaves_nothing() {
 }
 
 #[test]
-fn a_single_turn_skips_the_catalog_only_when_nothing_needs_it() {
+fn a_single_turn_loads_only_as_much_of_the_catalog_as_it_can_use() {
     let world = World::untuned(Agent::V1);
     let skips = |flags: &[&str]| {
         let seen = tool_output(
@@ -232,4 +232,15 @@ fn a_single_turn_skips_the_catalog_only_when_nothing_needs_it() {
         json!({ "provider": in_catalog, "enabled_providers": ["lmstudio"], "model": "lmstudio/main" }),
     );
     assert!(!skips(&["--fresh"]));
+
+    // Only OpenCode's downloaded catalog tells of this model, its address and its price.
+    let model = json!({ "id": "main", "name": "Main", "limit": { "context": 90_000, "output": 777 }, "cost": { "input": 1, "output": 2 }, "tool_call": true, "release_date": "2026-01-01" });
+    let provider = |id: &str| json!({ "id": id, "name": id, "env": [format!("{id}_API_KEY").to_uppercase()], "npm": "@ai-sdk/openai-compatible", "api": world.model.url, "models": { "main": model } });
+    let catalog = json!({ "deepseek": provider("deepseek"), "unused": provider("unused") });
+    write(world.home.join(".cache/opencode/models.json"), catalog.to_string());
+    write(world.agent_config_path(), json!({ "model": "deepseek/main" }).to_string());
+    let key = format!("--env=DEEPSEEK_API_KEY={}", random_text());
+    assert!(skips(&["--fresh", &key]));
+    assert_eq!(world.json(&["run", "--fresh", &key, "hi"])["usage"]["costUsd"], 0.0012);
+    assert_eq!(world.model.last_request()["max_tokens"], 777);
 }

@@ -1,6 +1,6 @@
 //! The pinned agents, installed from npm under `target/` on first use.
 
-use std::{fs, path::PathBuf, process::Command};
+use std::{collections::BTreeMap, fs, path::PathBuf, process::Command, sync::Mutex};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Agent {
@@ -39,7 +39,17 @@ impl Agent {
             Self::CLAUDE => Some("install.cjs"),
             _ => self.is_opencode().then_some("postinstall.mjs"),
         };
-        install(self.id, self.package, self.version, script)
+        install(self.id, self.package, &self.installed_version(), script)
+    }
+
+    /// With `NEWEST_AGENTS` set, the latest release takes the pinned one's place.
+    pub fn installed_version(self) -> String {
+        static NEWEST: Mutex<BTreeMap<&str, String>> = Mutex::new(BTreeMap::new());
+        if std::env::var_os("NEWEST_AGENTS").is_none() {
+            return self.version.into();
+        }
+        let ask = || succeed(Command::new("npm").args(["view", self.package, "version"])).trim().into();
+        NEWEST.lock().expect("npm has not failed").entry(self.package).or_insert_with(ask).clone()
     }
 }
 
@@ -74,9 +84,10 @@ pub fn install(command: &str, package: &str, version: &str, script: Option<&str>
     folder.join("node_modules/.bin").join(command)
 }
 
-fn succeed(command: &mut Command) {
+fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap_or_else(|error| panic!("{command:?} needs Node.js: {error}"));
     assert!(output.status.success(), "{command:?}: {}", String::from_utf8_lossy(&output.stderr));
+    String::from_utf8_lossy(&output.stdout).into()
 }
 
 pub fn root() -> PathBuf {

@@ -46,6 +46,15 @@ impl Rpc {
         stdin.write_all(&[line.as_ref(), b"\n"].concat()).expect("write a line");
     }
 
+    pub fn write_in_chunks(&mut self, mut request: &str) {
+        while !request.is_empty() {
+            let (text, rest) = request.split_at(request.floor_char_boundary(2 << 20));
+            let params = json!({ "text": text, "last": rest.is_empty() });
+            self.write(json!({ "jsonrpc": "2.0", "method": "system.chunk", "params": params }).to_string());
+            request = rest;
+        }
+    }
+
     /// The next message, unless it is an event, which is kept.
     #[track_caller]
     fn read(&mut self) -> Option<Value> {

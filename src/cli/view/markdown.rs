@@ -211,7 +211,7 @@ fn code(line: &str) -> String {
 
 #[cfg(test)]
 mod tests {
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -239,7 +239,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(256))]
 
         #[test]
         fn splitting_changes_nothing(pieces in proptest::collection::vec("```|~~~|\n|\\|-\\||[-*#>|`\\[\\]() a项1.]{1,4}", 0..40)) {

@@ -138,7 +138,7 @@ impl Provider for OpenCode {
     }
 
     fn download_dir(&self, env: &Environment) -> Option<PathBuf> {
-        Some(env.home.join(env.var("XDG_CACHE_HOME").unwrap_or(".cache")).join("opencode/bin"))
+        Some(Folders::new(&env.vars).cache.join("bin"))
     }
 
     fn chat(
@@ -189,16 +189,24 @@ impl super::Server for OpenCode {
             ["OPENCODE_FILEWATCHER_DISABLE", "OPENCODE_EXPERIMENTAL_DISABLE_FILEWATCHER"]
                 .map(|name| (name.into(), "1".into())),
         );
-        if version.major >= 2 {
-            args.push("--stdio".into());
-        } else if let Some(file) = listen.empty_catalog {
-            // Not on 2, where the model can pick any other model for a subagent.
-            env.insert("OPENCODE_MODELS_PATH".into(), file.display().to_string());
-        }
+        args.extend((version.major >= 2).then(|| "--stdio".into()));
+        env.extend(
+            listen.small_catalog.map(|file| ("OPENCODE_MODELS_PATH".into(), file.display().to_string())),
+        );
         if let Some(places) = listen.interception {
             setup::interception::install(&mut env, archive::Generation::of(version), places, listen.folder)?;
         }
         Ok(Launch { args, creates: Some(Folders::new(&env).database), env })
+    }
+
+    /// Not on 2, where the model can pick any other model for a subagent.
+    fn small_catalog(
+        &self,
+        version: &Version,
+        env: &Variables,
+        needs: &super::CatalogNeeds,
+    ) -> Option<String> {
+        (version.major < 2).then(|| setup::catalog::narrowed(needs, env))?
     }
 
     fn ready_url(&self, line: &str) -> Option<String> {

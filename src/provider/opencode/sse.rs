@@ -64,7 +64,7 @@ fn parse(chunks: impl Stream<Item = Bytes> + Send + 'static, limit: usize) -> Ev
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
 
@@ -86,7 +86,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(256))]
 
         #[test]
         fn events_survive_any_chunking(sent in proptest::collection::vec("[^\r\n]{1,20}", 0..8), size in 1..40usize) {

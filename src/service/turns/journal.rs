@@ -222,7 +222,7 @@ impl Reader {
 #[cfg(test)]
 mod tests {
     use futures_util::FutureExt;
-    use proptest::{prelude::*, test_runner::RngSeed};
+    use proptest::prelude::*;
 
     use super::*;
     use crate::text::Cleaner;
@@ -259,7 +259,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { cases: 24, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+        #![proptest_config(crate::arbitrary::seeded(24))]
 
         #[test]
         fn a_reader_that_comes_and_goes_ends_with_the_whole_text(

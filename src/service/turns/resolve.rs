@@ -56,8 +56,7 @@ pub async fn resolve(
     let mut target = journal.stop.unless(setup.target(&caller.env)).await?;
     let mut changes = changes(caller, &order, session, &target)?;
 
-    let (earlier, mut is_self_contained) =
-        (session.and_then(|it| it.worktree.as_ref()), setup.is_self_contained());
+    let earlier = session.and_then(|it| it.worktree.as_ref());
     if let Some(changes) = changes.as_mut().filter(|_| order.worktree || earlier.is_some()) {
         let isolation =
             Isolation::prepare(&changes.git, &caller.env, &config.workspace_path, earlier).await?;
@@ -65,7 +64,7 @@ pub async fn resolve(
         if entered.is_err() && isolation.is_new {
             let _ = isolation.remove(&changes.git).await;
         }
-        (target, is_self_contained) = entered?;
+        target = entered?;
         changes.isolation = Some(isolation);
     }
     if let Source::Managed(managed) = &mut target.source {
@@ -75,13 +74,9 @@ pub async fn resolve(
             model: model.or(session.and_then(|session| session.model.as_deref())).map(String::from),
             agent: agent.or(session.and_then(|session| session.agent.as_deref())).map(String::from),
         });
-    }
-    // A runtime that will run only this turn is spared what the turn cannot need.
-    if let Source::Managed(managed) = &mut target.source
-        && (order.fresh || services.is_private)
-    {
-        (managed.only_for, managed.skips_catalog) = (Some(new_id("turn")), is_self_contained);
-        target.keep_alive = Duration::ZERO;
+        if order.fresh || services.is_private {
+            (managed.only_for, target.keep_alive) = (Some(new_id("turn")), Duration::ZERO);
+        }
     }
     let notifier =
         config.notify.command.clone().map(|command| Notifier::new(command, caller, &target, &config));
@@ -223,7 +218,7 @@ async fn target_in(
     checkout: &Setup<'_>,
     order: &Order,
     models: &[&str],
-) -> Result<(Target, bool)> {
+) -> Result<Target> {
     let config = Config { workspace_path: isolation.worktree.workspace.clone(), ..checkout.config.clone() };
     let setup = caller.setup(&config, order.env.clone(), models)?;
     let is_lost =
@@ -236,5 +231,5 @@ async fn target_in(
             "Commit them, or move them to the agent's global config.",
         ));
     }
-    Ok((setup.target(&caller.env).await?, setup.is_self_contained()))
+    setup.target(&caller.env).await
 }

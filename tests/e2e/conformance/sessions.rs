@@ -108,11 +108,11 @@ fn what_it_can_do_works_and_the_rest_is_exit_6(world: &mut World) {
     world
         .run(&["provider", "exec", world.agent.id, "--", "--version"])
         .exits(0)
-        .mentions(&[world.agent.version]);
+        .mentions(&[&world.agent.installed_version()]);
     let inspected = world.json(&["providers", "inspect", world.agent.id])["provider"].take();
     assert_eq!(
         json!([inspected["version"], inspected["defaultModel"]]),
-        json!([world.agent.version, world.agent.models()[0]])
+        json!([world.agent.installed_version(), world.agent.models()[0]])
     );
     world.run(&["doctor", "--managed-smoke"]).exits(0).mentions(&["should work", "(not installed)"]);
     assert!(world.model.requests().is_empty());

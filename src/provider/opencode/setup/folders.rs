@@ -8,6 +8,7 @@ use crate::config::Variables;
 
 pub struct Folders {
     pub config: PathBuf,
+    pub cache: PathBuf,
     pub data: PathBuf,
     pub database: PathBuf,
 }
@@ -19,7 +20,12 @@ impl Folders {
         let xdg = |name, default| home.join(var(name).unwrap_or(default)).join("opencode");
         let data = xdg("XDG_DATA_HOME", ".local/share");
         let database = data.join(var("OPENCODE_DB").unwrap_or("opencode.db"));
-        Self { config: xdg("XDG_CONFIG_HOME", ".config"), data, database }
+        Self {
+            config: xdg("XDG_CONFIG_HOME", ".config"),
+            cache: xdg("XDG_CACHE_HOME", ".cache"),
+            data,
+            database,
+        }
     }
 
     pub fn database_has_table(&self, table: &str) -> bool {

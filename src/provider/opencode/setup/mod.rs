@@ -1,6 +1,6 @@
 //! Reads all the config that OpenCode would load for a workspace: for trust, variables, secrets and reuse.
 
-mod catalog;
+pub mod catalog;
 mod denies;
 mod document;
 mod folders;
@@ -78,8 +78,8 @@ pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Su
         has_login || documents.iter().any(names_model) || allowlist::listed(MODEL_KEYS).any(is_key);
     // Plugins can use any model, and a login can bring config of its own.
     let has_own_catalog = env.vars.keys().any(|name| name.starts_with("OPENCODE_MODELS_"));
-    let is_self_contained =
-        !has_code && !has_login && !has_own_catalog && catalog::is_unneeded(&documents, models);
+    let catalog_needs =
+        catalog::needs(&documents, models).filter(|_| !has_code && !has_login && !has_own_catalog);
     // OpenCode 1 reads no further up than the repository's top.
     by_folder.truncate(
         files::git_root(workspace).map_or(usize::MAX, |_| files::up_to_git_root(workspace).count()),
@@ -90,7 +90,7 @@ pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Su
         interception: interception::places(user.iter().chain(nearest_last.filter(|_| is_read)), &env.vars),
         restrictions,
         blind_spots: Vec::new(),
-        is_self_contained,
+        catalog_needs,
         has_model_setup,
         denies,
         risks,
