@@ -214,8 +214,6 @@ impl<'a> Context<'a> {
 
     /// A path as short as it can be said from here.
     pub fn short_path(&self, path: &Path) -> String {
-        super::format::path(
-            &path.strip_prefix(&self.env.home).map_or(path.into(), |rest| Path::new("~").join(rest)),
-        )
+        super::format::short_path(&self.env.home, path)
     }
 }

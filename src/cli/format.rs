@@ -34,6 +34,10 @@ pub fn path(path: &Path) -> String {
     one_line(&path.to_string_lossy())
 }
 
+pub fn short_path(home: &Path, whole: &Path) -> String {
+    path(&whole.strip_prefix(home).map_or(whole.into(), |rest| Path::new("~").join(rest)))
+}
+
 pub fn one_line(text: &str) -> String {
     sanitise(text).replace(['\n', '\t'], " ")
 }

@@ -4,7 +4,7 @@ use std::{
     fs::DirBuilder,
     io::{self, Read, Write},
     os::unix::fs::DirBuilderExt,
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use jsonc_parser::ParseOptions;
@@ -13,6 +13,8 @@ use serde_json::{Map, Value};
 use crate::model::{Code, Error, Result};
 
 const MAX_BYTES: u64 = 8 << 20;
+/// In one config folder.
+pub const MAX_ENTRIES: usize = 20_000;
 
 /// JSON with comments and trailing commas, and nothing looser: what the agents accept.
 pub const JSONC: ParseOptions = ParseOptions {
@@ -120,6 +122,26 @@ pub async fn lock(path: &Path) -> io::Result<std::fs::File> {
             }
         }
     }
+}
+
+/// The files under `dir`, links followed as the agents follow them, in a stable order.
+pub fn under(dir: &Path, depth: usize) -> Result<Vec<PathBuf>> {
+    let entries = walkdir::WalkDir::new(dir).follow_links(true).max_depth(depth).into_iter();
+    let entries =
+        entries.filter_entry(|entry| entry.file_name() != "node_modules" && entry.file_name() != ".git");
+    let entries: Vec<_> = entries.take(MAX_ENTRIES + 1).collect();
+    if entries.len() > MAX_ENTRIES {
+        let problem = format!("holds more than {MAX_ENTRIES} files, too many to check");
+        return Err(invalid(dir.display(), problem, "Move what is not config out of it."));
+    }
+    let mut files: Vec<_> = entries
+        .into_iter()
+        .flatten()
+        .filter(|it| it.file_type().is_file())
+        .map(|it| it.into_path())
+        .collect();
+    files.sort();
+    Ok(files)
 }
 
 pub fn is_program(path: &Path) -> bool {

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::files::invalid;
+use super::trust;
 use crate::model::{Error, Result};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -57,8 +58,10 @@ pub struct Key {
     pub help: &'static str,
 }
 
-const STARTS: Untrusted = Untrusted::Never("start a program");
-const REDIRECTS: Untrusted = Untrusted::Never("redirect traffic or data");
+/// Far above any key's.
+pub const LONGEST_NAME: usize = 200;
+const STARTS: Untrusted = Untrusted::Never(trust::STARTS);
+const REDIRECTS: Untrusted = Untrusted::Never(trust::REDIRECTS);
 const PASSES: Untrusted = Untrusted::Never("pass variables");
 
 const fn key(name: &'static str, kind: Kind, default: &'static str, untrusted: Untrusted) -> Key {
@@ -196,7 +199,8 @@ pub const KEYS: &[Key] = &[
         "info",
         Untrusted::Always,
     )
-    .or_variable("AGENTPROXY_LOG_LEVEL"),
+    .or_variable("AGENTPROXY_LOG_LEVEL")
+    .help("How much the host logs, from its next start"),
     key("logging.redact", Kind::Flag, "true", Untrusted::To(true))
         .or_variable("AGENTPROXY_LOG_REDACT")
         .help("Whether a turn's output is masked"),
@@ -222,6 +226,7 @@ pub fn is_section(name: &str) -> bool {
 
 /// The advice for a name that is no key. A misplaced key is recognised by its last part.
 pub fn suggestion(name: &str) -> String {
+    let name = &name[..name.floor_char_boundary(LONGEST_NAME)];
     let leaf = |name: &str| name.rsplit('.').next().unwrap_or_default().to_lowercase();
     let distance = |key: &&Key| {
         let whole = strsim::damerau_levenshtein(&name.to_lowercase(), &key.name.to_lowercase());
@@ -343,6 +348,10 @@ pub fn duration_of(value: &Value) -> Result<Duration, String> {
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
+        // The library overflows on a number that is near the largest.
+        Err(_) if text.len() > 64 || text.split(|c: char| !c.is_ascii_digit()).any(|it| it.len() > 12) => {
+            None
+        }
         Err(_) => humantime::parse_duration(text).ok(),
     };
     let duration = duration.filter(|duration| duration.as_secs() <= 366 * 24 * 3600);

@@ -229,7 +229,9 @@ fn checked(fields: Map<String, Value>, origin: &str) -> Result<Vec<(&'static Key
         match (keys::find(&name), value) {
             (Some(_), Value::Null) => {}
             (Some(key), value) => settings.push((key, key.check(value, origin)?)),
-            (None, Value::Object(fields)) if !fields.is_empty() || keys::is_section(&name) => {
+            (None, Value::Object(fields))
+                if (!fields.is_empty() && name.len() < keys::LONGEST_NAME) || keys::is_section(&name) =>
+            {
                 pending.extend(fields.into_iter().map(|field| (format!("{name}."), field)));
             }
             (None, _) if keys::is_section(&name) => {

@@ -11,6 +11,9 @@ use serde_json::Value;
 use super::{Environment, files};
 use crate::model::{Code, Digest, Error, Result};
 
+pub const STARTS: &str = "start a program";
+pub const REDIRECTS: &str = "redirect traffic or data";
+
 /// One setting, or one folder of code, that must not load before it is trusted.
 #[derive(Clone, Debug, Serialize)]
 pub struct Risk {

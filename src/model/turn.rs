@@ -56,7 +56,8 @@ pub struct Usage {
 
 impl Usage {
     pub fn exceeds(&self, other: &Self) -> bool {
-        self.input_tokens + self.output_tokens > other.input_tokens + other.output_tokens
+        self.input_tokens.saturating_add(self.output_tokens)
+            > other.input_tokens.saturating_add(other.output_tokens)
     }
 
     pub fn without(self, part: Self) -> Self {
@@ -77,12 +78,12 @@ impl Usage {
 
     pub fn tokens(&self) -> String {
         let count = indicatif::HumanCount;
-        let cached = self.cache_read_tokens + self.cache_write_tokens;
+        let cached = self.cache_read_tokens.saturating_add(self.cache_write_tokens);
         let cached = if cached > 0 { format!(" (+{} cached)", count(cached)) } else { String::new() };
         format!(
             "{} in{cached}, {} out",
             count(self.input_tokens),
-            count(self.output_tokens + self.reasoning_tokens)
+            count(self.output_tokens.saturating_add(self.reasoning_tokens))
         )
     }
 }
@@ -98,11 +99,11 @@ pub fn dollars(amount: f64) -> String {
 
 impl AddAssign for Usage {
     fn add_assign(&mut self, more: Self) {
-        self.input_tokens += more.input_tokens;
-        self.output_tokens += more.output_tokens;
-        self.reasoning_tokens += more.reasoning_tokens;
-        self.cache_read_tokens += more.cache_read_tokens;
-        self.cache_write_tokens += more.cache_write_tokens;
+        self.input_tokens = self.input_tokens.saturating_add(more.input_tokens);
+        self.output_tokens = self.output_tokens.saturating_add(more.output_tokens);
+        self.reasoning_tokens = self.reasoning_tokens.saturating_add(more.reasoning_tokens);
+        self.cache_read_tokens = self.cache_read_tokens.saturating_add(more.cache_read_tokens);
+        self.cache_write_tokens = self.cache_write_tokens.saturating_add(more.cache_write_tokens);
         self.cost_usd = rounded(self.cost_usd + more.cost_usd);
     }
 }
@@ -124,6 +125,17 @@ pub struct FileChange<Path = Clean> {
     pub change: Change,
     pub additions: u64,
     pub deletions: u64,
+}
+
+impl<T> FileChange<T> {
+    /// Adds a later change of the same file.
+    pub fn add(&mut self, later: &Self) {
+        self.additions = self.additions.saturating_add(later.additions);
+        self.deletions = self.deletions.saturating_add(later.deletions);
+        if later.change == Change::Deleted {
+            self.change = later.change;
+        }
+    }
 }
 
 impl FileChange<String> {

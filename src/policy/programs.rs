@@ -102,13 +102,17 @@ impl Shell<'_> {
         source: &str,
     ) -> String {
         let places: usize = command.clone().map(|word| 1 + word.matches(placeholder).count()).sum();
-        let run = |item: &str| {
-            self.spend(places * item.len());
-            self.nested(source, |shell| {
+        let mut printed = String::new();
+        for item in items {
+            let has_work_left = self.spend(places * item.len());
+            printed += &self.nested(source, |shell| {
                 shell.run(command.clone().map(|word| word.replace(placeholder, item)).collect(), "", source)
-            })
-        };
-        items.map(run).collect()
+            });
+            if !has_work_left {
+                break;
+            }
+        }
+        printed
     }
 
     fn find(&mut self, words: &[String], source: &str) -> String {

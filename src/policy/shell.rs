@@ -131,6 +131,7 @@ impl<'a> Shell<'a> {
     }
 
     pub fn assign(&mut self, name: &str, value: String) {
+        self.spend(value.len());
         let before = self.variables.insert(name.into(), value);
         self.assignments.push((name.into(), before));
     }
@@ -151,7 +152,8 @@ impl<'a> Shell<'a> {
     }
 
     pub fn file(&mut self, path: &str) -> String {
-        let content = absolute(path, &self.cwd).and_then(|path| self.files.get(&path)).cloned();
+        let content = absolute(path, &self.cwd).and_then(|path| self.files.get(&path));
+        let content = content.filter(|_| self.work < MAX_WORK).cloned();
         content.filter(|content| self.spend(content.len())).unwrap_or(UNKNOWN.into())
     }
 

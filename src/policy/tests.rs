@@ -235,6 +235,13 @@ fn long_commands_are_judged_and_explosive_ones_are_refused() {
         (format!("x=aaaa; {}", "x=$x$x; ".repeat(60)), unreadable),
         ("for a in 1 2 3 4 5 6 7 8; do ".repeat(20) + "ls" + &"; done".repeat(20), unreadable),
         ("echo 'sh a; sh a' > a; sh a".into(), unreadable),
+        (
+            format!("x={}; echo {}", "a".repeat(4000), format!("$x{} ", "{a,b}".repeat(10)).repeat(1800)),
+            unreadable,
+        ),
+        (format!("for i in {}; do x={}; done", "a ".repeat(25_000), "b".repeat(50_000)), unreadable),
+        (format!("x=aaaa; {} echo $x > f; cat {}", "x=$x$x; ".repeat(20), "f ".repeat(45_000)), unreadable),
+        (format!("find {}{}", "/tmp/a ".repeat(10_000), "-delete ".repeat(6000)), unreadable),
     ]);
 }
 

@@ -54,12 +54,11 @@ impl Shell<'_> {
             let mut words = Words::default();
             parts.iter().for_each(|part| self.expand(*part, false, &mut words));
             let has_braces = parts.iter().flat_map(|part| part.children()).any(|part| part.text() == "{");
-            all.extend(
-                words
-                    .finish()
-                    .into_iter()
-                    .flat_map(|word| if has_braces { braces(word) } else { vec![word] }),
-            );
+            for word in words.finish() {
+                let expanded = if has_braces && self.spend(0) { braces(word) } else { vec![word] };
+                self.spend(expanded.iter().skip(1).map(|word| word.len() + 64).sum());
+                all.extend(expanded);
+            }
         }
         all
     }
@@ -82,12 +81,14 @@ impl Shell<'_> {
     pub fn heredoc(&mut self, redirect: Node) -> String {
         let part = |kind| redirect.children().into_iter().find(|child| child.kind() == kind);
         let is_literal = part("heredoc_start").is_some_and(|start| start.text().contains(['\'', '"', '\\']));
+        self.spend(redirect.text().len());
         part("heredoc_body")
             .map_or(String::new(), |body| if is_literal { body.text().into() } else { self.joined(body) })
     }
 
     fn expand(&mut self, node: Node, is_quoted: bool, words: &mut Words) {
         let text = node.text();
+        self.spend(if node.children().is_empty() { text.len() } else { 0 });
         self.nested(text, |shell| {
             let value = match node.kind() {
                 "word" if words.open.is_none() && text.starts_with('~') => {
@@ -151,6 +152,7 @@ impl Shell<'_> {
 
     /// The parser leaves a here-document's backticks in its text.
     fn literal(&mut self, text: &str, words: &mut Words) {
+        self.spend(text.len());
         let mut is_escaped = false;
         let pieces = text.split(|c| !std::mem::replace(&mut is_escaped, c == '\\') && c == '`');
         for (at, piece) in pieces.collect::<Vec<_>>().into_iter().enumerate() {

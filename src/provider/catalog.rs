@@ -87,3 +87,8 @@ pub struct AgentInfo {
     /// Its denies by tool and pattern, from an agent that may drop one without a word.
     pub denies: Option<Vec<(String, String)>>,
 }
+
+/// Splits `model#variant`.
+pub fn split_variant(model: &str) -> (&str, Option<&str>) {
+    model.split_once('#').map_or((model, None), |(id, variant)| (id, Some(variant)))
+}

@@ -9,6 +9,7 @@ mod failure;
 mod gemini;
 mod history;
 pub mod install;
+mod json;
 mod opencode;
 pub mod patch;
 mod pi;
@@ -23,7 +24,7 @@ use std::path::{Path, PathBuf};
 
 use async_trait::async_trait;
 pub use capability::Capability;
-pub use catalog::{AgentInfo, Catalog, Credentials, McpServer, McpState, ModelInfo};
+pub use catalog::{AgentInfo, Catalog, Credentials, McpServer, McpState, ModelInfo, split_variant};
 pub use codex::hook;
 pub use failure::unguarded;
 pub use history::{

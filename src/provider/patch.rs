@@ -34,6 +34,13 @@ impl Edit {
         Self { path: path.into(), change, hunks: diff.unified_diff().to_string() }
     }
 
+    pub fn counted(&self, workspace: &Path) -> FileChange<String> {
+        let lines = self.hunks.lines().skip_while(|line| !line.starts_with("@@"));
+        let counts =
+            ['+', '-'].map(|mark| lines.clone().filter(|line| line.starts_with(mark)).count() as u64);
+        Tally::default().add(workspace, self.path.as_ref(), self.change, counts)
+    }
+
     pub fn patch(&self, workspace: &Path) -> String {
         unified(&relative(&self.path, workspace), self.change, &self.hunks)
     }
@@ -48,22 +55,18 @@ pub fn relative(path: impl AsRef<Path>, workspace: &Path) -> String {
 pub struct Tally(pub BTreeMap<PathBuf, FileChange<String>>);
 
 impl Tally {
-    pub fn add(&mut self, workspace: &Path, path: &Path, change: Change, [additions, deletions]: [u64; 2]) {
+    /// Returns this edit alone.
+    pub fn add(
+        &mut self,
+        workspace: &Path,
+        path: &Path,
+        change: Change,
+        [additions, deletions]: [u64; 2],
+    ) -> FileChange<String> {
         let path: PathBuf = workspace.join(path).components().collect();
-        let blank = FileChange { path: relative(&path, workspace), change, additions: 0, deletions: 0 };
-        let file = self.0.entry(path).or_insert(blank);
-        file.additions += additions;
-        file.deletions += deletions;
-        if change == Change::Deleted {
-            file.change = change;
-        }
-    }
-
-    pub fn add_edit(&mut self, workspace: &Path, Edit { path, change, hunks }: &Edit) {
-        let lines = hunks.lines().skip_while(|line| !line.starts_with("@@"));
-        let counts =
-            ['+', '-'].map(|mark| lines.clone().filter(|line| line.starts_with(mark)).count() as u64);
-        self.add(workspace, path.as_ref(), *change, counts);
+        let edit = FileChange { path: relative(&path, workspace), change, additions, deletions };
+        self.0.entry(path).and_modify(|file| file.add(&edit)).or_insert_with(|| edit.clone());
+        edit
     }
 
     pub fn files(&self) -> Vec<FileChange<String>> {

@@ -60,7 +60,8 @@ pub enum Signal {
     Unasked(Permission),
     /// The request with this id was answered elsewhere, or dropped.
     Withdrawn(String),
-    /// All that the turn is known to have changed, replacing any earlier list.
+    Edited(FileChange<String>),
+    /// All that the prompt is known to have changed, in the place of its edits.
     Files(Vec<FileChange<String>>),
     Notice(String),
 }

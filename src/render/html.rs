@@ -32,7 +32,7 @@ pub fn page(document: &Document) -> String {
             "<span class=\"count\"><ins>+{}</ins> <del>−{}</del></span>",
             file.additions, file.deletions
         );
-        let open = if file.additions + file.deletions <= 200 { " open" } else { "" };
+        let open = if file.additions.saturating_add(file.deletions) <= 200 { " open" } else { "" };
         out += &format!("<details{open}><summary><code>{}</code>{counts}</summary>", escape(&file.path));
         diff(patch, &mut out);
         out += "</details>\n";

@@ -85,7 +85,7 @@ impl Instance {
             identity: target.identity(),
             provider_id: target.provider_id.clone(),
             managed: match &target.source {
-                Source::Managed(managed) => Some(managed.clone()),
+                Source::Managed(managed) => Some(Managed::clone(managed)),
                 Source::Attached { .. } | Source::Files => None,
             },
             ready: watch::Sender::new(None),

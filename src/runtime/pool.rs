@@ -132,7 +132,7 @@ impl Pool {
 /// Whether nothing that the runtime has read has changed, and it is still there.
 fn is_current(instance: &Instance, target: &Target) -> bool {
     let (Some(started), Source::Managed(wanted)) = (&instance.managed, &target.source) else { return true };
-    let Managed { binary_stamp, user_digest, workspace_digest, .. } = wanted;
+    let Managed { binary_stamp, user_digest, workspace_digest, .. } = &**wanted;
     let pid =
         instance.live().and_then(|live| rustix::process::Pid::from_raw(live.tree?.agent?.cast_signed()));
     (&started.binary_stamp, &started.user_digest) == (binary_stamp, user_digest)

@@ -30,7 +30,7 @@ pub struct Target {
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub enum Source {
-    Managed(Managed),
+    Managed(Box<Managed>),
     Attached {
         url: String,
     },
@@ -102,11 +102,11 @@ impl Target {
         match &self.source {
             Source::Attached { url } => digest.add(url),
             Source::Files => &mut digest,
-            Source::Managed(Managed { binary, hostname, port, umask, interception, only_for, .. }) => digest
-                .add(format!(
-                    "{binary:?} {hostname} {port} {umask} {interception:?} {only_for:?} {:?}",
-                    self.env
-                )),
+            Source::Managed(managed) => {
+                let Managed { binary, hostname, port, umask, interception, only_for, .. } = &**managed;
+                digest
+                    .add(format!("{:?}", (binary, hostname, port, umask, interception, only_for, &self.env)))
+            }
         };
         digest.finish()
     }

@@ -158,7 +158,7 @@ impl<'a> Setup<'a> {
             return Ok(Source::Attached { url: runtime.base_url.clone().ok_or_else(missing)? });
         }
         let binary = self.binary(caller).await?;
-        Ok(Source::Managed(Managed {
+        Ok(Source::Managed(Box::new(Managed {
             binary_stamp: Digest::default().add_stamp(&fs_err::metadata(&binary)?).finish(),
             binary,
             hostname: runtime.hostname.clone(),
@@ -172,6 +172,6 @@ impl<'a> Setup<'a> {
             user_digest: self.survey.user_digest.clone(),
             workspace_digest: self.survey.workspace_digest.clone(),
             first_start_lock: caller.data_dir().join(format!("{id}-first-start.lock")),
-        }))
+        })))
     }
 }

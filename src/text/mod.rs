@@ -69,7 +69,7 @@ impl Cleaner {
     pub fn clean(&self, text: &str) -> Clean {
         let text = sanitise(text);
         Clean(match &self.redactor {
-            Some(redactor) => redactor.redact(&text),
+            Some(redactor) => redactor.redact(text),
             None => text,
         })
     }

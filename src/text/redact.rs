@@ -30,8 +30,13 @@ impl Redactor {
         Self { known, matcher }
     }
 
-    pub fn redact(&self, text: &str) -> String {
-        mask(text, 0..text.len(), &self.find(text, 0))
+    pub fn redact(&self, text: String) -> String {
+        let found = self.find(&text, 0);
+        if found.iter().all(|found| found.secret.is_none()) {
+            text
+        } else {
+            mask(&text, 0..text.len(), &found)
+        }
     }
 
     /// Masks a shape word by word, so that a command cannot hide inside a made-up key.

@@ -3,6 +3,7 @@
 const ESC: char = '\x1b';
 /// An escape's opening decides how it ends, so a long unfinished one is held by its opening alone.
 const HELD_CHARS: usize = 64;
+const BLOCK: usize = 32;
 
 pub fn sanitise(text: &str) -> String {
     Sanitiser::default().push(text)
@@ -45,7 +46,13 @@ impl Sanitiser {
                     self.unfinished_escape.clear();
                     out.push(space);
                 }
-                Some(ESC) => self.unfinished_escape = ESC.into(),
+                Some(ESC) => {
+                    self.unfinished_escape.clear();
+                    match after_colour(rest) {
+                        Some(after) => rest = after,
+                        None => self.unfinished_escape.push(ESC),
+                    }
+                }
                 // A C1 control is the one-character spelling of an escape.
                 Some(c1 @ '\u{80}'..='\u{9f}') => {
                     self.unfinished_escape = ESC.into();
@@ -83,15 +90,28 @@ impl Sanitiser {
     }
 }
 
+/// The commonest escape by far is passed over without the parser.
+fn after_colour(text: &str) -> Option<&str> {
+    text.strip_prefix('[')?.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';').strip_prefix('m')
+}
+
 /// The first character that is not plain text. Tabs and newlines count only inside an escape.
 fn find_special(text: &str, in_escape: bool) -> Option<(usize, char)> {
-    let may_start_one = |byte: u8| match byte {
-        b'\n' | b'\t' => in_escape,
-        _ => matches!(byte, 0..0x20 | 0x7f | 0xc2 | 0xe2 | 0xef | 0xf3),
+    // Without branches, so that the compiler tests a block at a time.
+    let may_start_one = |byte: u8| {
+        let is_space = (byte == b'\n') | (byte == b'\t');
+        ((byte < 0x20) & (in_escape | !is_space))
+            | [0x7f, 0xc2, 0xe2, 0xef, 0xf3].iter().fold(false, |is, lead| is | (byte == *lead))
     };
-    text.bytes().enumerate().filter(|&(_, byte)| may_start_one(byte)).find_map(|(at, _)| {
-        text[at..].chars().next().filter(|&c| c.is_control() || is_hidden(c)).map(|c| (at, c))
-    })
+    let blocks = text.as_bytes().chunks(BLOCK).zip((0..).step_by(BLOCK));
+    let suspect =
+        blocks.filter(|(block, _)| block.iter().fold(false, |any, byte| any | may_start_one(*byte)));
+    suspect
+        .flat_map(|(block, start)| block.iter().zip(start..))
+        .filter(|(byte, _)| may_start_one(**byte))
+        .find_map(|(_, at)| {
+            text[at..].chars().next().filter(|&c| c.is_control() || is_hidden(c)).map(|c| (at, c))
+        })
 }
 
 /// Direction overrides and invisible carriers. The joiners stay: emoji and several scripts need them.

@@ -2,7 +2,8 @@
 
 use std::{ops::Range, sync::LazyLock};
 
-use regex_automata::{Input, meta::Regex, util::syntax};
+use aho_corasick::{AhoCorasick, MatchKind};
+use regex_automata::{Anchored, Input, meta::Regex, util::syntax};
 use regex_syntax::hir::{Hir, HirKind, Look, Repetition};
 
 /// What stands between two lines of a key: escaped line ends, the quotes of source code, and the line
@@ -80,6 +81,10 @@ const LABELLED: &[(&str, Check)] = &[
     ),
 ];
 
+/// How each of those starts, in lower case. Looking for these first is several times faster.
+const LABEL_STARTS: &str = "://|authorization|bearer |aws_secret|passw|secret|token|api_k|api-k|apik|access_|access-k|accessk|\
+    ?auth_|&auth_|?acc|&acc|?api|&api|?tok|&tok|?sig|&sig|?x-amz|&x-amz";
+
 fn is_literal(value: &[u8]) -> bool {
     !value.starts_with(b"$") && value != b"%s"
 }
@@ -112,6 +117,12 @@ static TOKEN: LazyLock<Regex> =
     LazyLock::new(|| compile(&[Hir::alternation(TOKENS.iter().map(|source| parse(source)).collect())]));
 static LABEL: LazyLock<Regex> =
     LazyLock::new(|| compile(&LABELLED.iter().map(|(source, _)| parse(source)).collect::<Vec<_>>()));
+static LABEL_START: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    AhoCorasick::builder()
+        .match_kind(MatchKind::LeftmostFirst)
+        .build(LABEL_STARTS.split('|'))
+        .expect("built-in words")
+});
 /// Anchored at the end, so the engine reads backwards and only as far as a beginning is possible.
 static BEGINNING: LazyLock<Regex> = LazyLock::new(|| {
     let sources = TOKENS.iter().chain(LABELLED.iter().map(|(source, _)| source));
@@ -123,11 +134,17 @@ pub fn find(text: &str, from: usize, found: &mut Vec<Found>) {
     let input = Input::new(text).range(from..);
     found
         .extend(TOKEN.find_iter(input.clone()).map(|m| Found { extent: m.range(), secret: Some(m.range()) }));
-    found.extend(LABEL.captures_iter(input).filter_map(|captures| {
-        let (whole, value) = (captures.get_match()?, captures.get_group(1)?.range());
-        let is_secret = LABELLED[whole.pattern().as_usize()].1(&text.as_bytes()[value.clone()]);
-        Some(Found { extent: whole.range(), secret: is_secret.then_some(value) })
-    }));
+    let (lowered, mut next, mut captures) = (text.as_bytes()[from..].to_ascii_lowercase(), from, None);
+    while let Some(label) = LABEL_START.find(&lowered[next - from..]) {
+        let start = next + label.start();
+        let captures = captures.get_or_insert_with(|| LABEL.create_captures());
+        LABEL.search_captures(&input.clone().range(start..).anchored(Anchored::Yes), captures);
+        next = captures.get_match().map_or(start + 1, |whole| whole.end());
+        if let Some((whole, value)) = captures.get_match().zip(captures.get_group(1)) {
+            let is_secret = LABELLED[whole.pattern().as_usize()].1(&text.as_bytes()[value]);
+            found.push(Found { extent: whole.range(), secret: is_secret.then_some(value.range()) });
+        }
+    }
 }
 
 /// Where the tail of `text` starts that more text could turn into a match, or into a longer one.

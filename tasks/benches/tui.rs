@@ -14,6 +14,8 @@ fn report(what: &str, mut times: Vec<Duration>) {
 }
 
 fn timed(terminal: &mut Terminal, keys: &str, shown: &str) -> Duration {
+    // Faster than a held key repeats.
+    std::thread::sleep(Duration::from_millis(10));
     let began = Instant::now();
     terminal.press(keys);
     terminal.wait_for(shown);
@@ -37,7 +39,7 @@ pub fn run(agent: Agent) {
     let start = || {
         let began = Instant::now();
         let mut terminal = Terminal::start(&world, &["tui"]);
-        terminal.wait_for("flaky test number 1 ");
+        terminal.wait_for(" 1/100+ ");
         (terminal, began.elapsed())
     };
     let first_frames = (0..15).map(|_| {

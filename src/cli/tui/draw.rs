@@ -47,7 +47,7 @@ pub fn all(frame: &mut Frame, app: &mut App) {
         }
         None => sessions(frame, body, app),
     }
-    let workspace = short_path(app, &app.workspace);
+    let workspace = format::short_path(&app.home, &app.workspace);
     let is_filtering = matches!(app.dialogs.last(), Some(Dialog::Filter(_)));
     if !app.dialogs.is_empty() && !is_filtering {
         frame.buffer_mut().set_style(body, Style::new().fg(Color::Reset).not_bold().dim());
@@ -157,12 +157,6 @@ fn header(app: &App, width: usize) -> String {
     spread(&tabs(console::measure_text_width(&(tabs(false) + &right)) >= width), &right, width)
 }
 
-fn short_path(app: &App, path: &std::path::Path) -> String {
-    format::path(
-        &path.strip_prefix(&app.home).map_or(path.into(), |rest| std::path::Path::new("~").join(rest)),
-    )
-}
-
 fn sessions(frame: &mut Frame, area: Rect, app: &mut App) {
     let title = if app.list.filter.is_empty() {
         "Sessions".into()
@@ -191,7 +185,7 @@ fn empty(app: &App) -> Vec<String> {
             String::new(),
             paint(BOLD, "No sessions yet."),
             String::new(),
-            step("n", &format!("Start a run in {}", short_path(app, &app.workspace))),
+            step("n", &format!("Start a run in {}", format::short_path(&app.home, &app.workspace))),
             step("S", "Index the sessions that your agents already have"),
             step("d", "Check that an agent is ready"),
         ],
@@ -229,7 +223,7 @@ fn detail(frame: &mut Frame, area: Rect, app: &mut App, session: &Session) {
     let scrolled = if app.stream.scroll > 0 { "PgDn for the latest" } else { "" };
     let inner = pane(frame, above, &list::title(session), scrolled, 1);
     let [about, stream] = Layout::vertical([Constraint::Length(2), Constraint::Fill(1)]).areas(inner);
-    let place = short_path(app, session.directory());
+    let place = format::short_path(&app.home, session.directory());
     put(frame, about, &[paint(DIM, format!("{} · {place}", session.id.get(..10).unwrap_or(&session.id)))]);
     put(frame, stream, &app.stream.lines(width, stream.height.into()));
     if lower > 0 {

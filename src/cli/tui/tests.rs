@@ -140,7 +140,7 @@ fn printed(mut app: App, keys: &str, out: &str) -> App {
         .effects
         .drain(..)
         .filter_map(|effect| if let Effect::Run(_, job) = effect { Some(job) } else { None })
-        .last();
+        .next_back();
     app.finished(job.unwrap_or(Job::Quiet), Printed { is_ok: true, out: out.into(), err: String::new() });
     app
 }

@@ -100,6 +100,9 @@ impl Live {
 
     fn end_reasoning(&mut self) {
         let reasoning = std::mem::take(&mut self.reasoning);
+        if reasoning.is_empty() {
+            return;
+        }
         let wrapped = textwrap::wrap(reasoning.trim(), columns().min(TEXT_WIDTH));
         let lines =
             wrapped.iter().filter(|line| !line.is_empty()).map(|line| paint(DIM.italic(), line) + "\n");

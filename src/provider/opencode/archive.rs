@@ -1,5 +1,7 @@
 //! OpenCode's export format, `{ info, messages }`, with the subagents' sessions added beside it.
 
+use std::collections::HashSet;
+
 use base64::{Engine, engine::general_purpose::STANDARD};
 use jiff::Timestamp;
 use semver::Version;
@@ -9,7 +11,7 @@ use serde_json::{Map, Value};
 use super::wire::{Spend, model_name};
 use crate::{
     model::{Code, Error, Result},
-    provider::{Archive, NativeSession},
+    provider::{Archive, NativeSession, json::Loose},
     text::{Cleaner, MASK, secrets},
 };
 
@@ -30,10 +32,6 @@ impl Generation {
     pub fn of_session(session: &Value) -> Self {
         if session["info"]["location"].is_object() { Self::Second } else { Self::First }
     }
-}
-
-pub fn items(list: &Value) -> &[Value] {
-    list.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub fn describe(info: &Value) -> NativeSession {
@@ -65,7 +63,7 @@ pub fn root(archive: &Archive) -> Option<NativeSession> {
             && id.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c))
             && session["messages"].is_array()
     };
-    let (mut root, subagents) = (describe(&archive["info"]), items(&archive[SUBAGENTS]));
+    let (mut root, subagents) = (describe(&archive["info"]), archive[SUBAGENTS].items());
     subagents.iter().for_each(|subagent| root.usage += describe(&subagent["info"]).usage);
     (is_session(archive) && subagents.iter().all(is_session)).then_some(root)
 }
@@ -85,11 +83,11 @@ pub fn for_import(mut archive: Archive, version: &Version) -> Result<Vec<Value>>
     }
     let subagents =
         if let Value::Array(subagents) = archive[SUBAGENTS].take() { subagents } else { Vec::new() };
-    let mut known = Vec::new();
+    let (mut root, mut known) = (None, HashSet::new());
     let sessions = std::iter::once(archive).chain(subagents).map(|mut session| {
         let mut info = if let Value::Object(info) = session["info"].take() { info } else { Map::new() };
         info.retain(|key, _| !matches!(key.as_str(), "share" | "revert" | "fork" | "workspaceID"));
-        match known.first() {
+        match &root {
             None => drop(info.shift_remove("parentID")),
             Some(root) if !info.get("parentID").is_some_and(|parent| known.contains(parent)) => {
                 drop(info.insert("parentID".into(), Value::clone(root)))
@@ -97,9 +95,11 @@ pub fn for_import(mut archive: Archive, version: &Version) -> Result<Vec<Value>>
             Some(_) => {}
         }
         known.extend(info.get("id").cloned());
+        root.get_or_insert_with(|| info.get("id").cloned().unwrap_or_default());
         // A session's own rules outrank the user's denies.
         for (_, rules) in info.iter_mut().filter(|(key, _)| key.starts_with("permission")) {
-            *rules = items(rules)
+            *rules = rules
+                .items()
                 .iter()
                 .filter(|rule| rule["action"] == "deny" || rule["effect"] == "deny")
                 .cloned()

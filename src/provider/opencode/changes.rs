@@ -40,14 +40,21 @@ impl Changes {
         self.snapshotted.is_subset(&diffs.iter().map(|diff| self.top.join(&diff.file)).collect())
     }
 
-    /// Notes a tool call that succeeded, and says whether it was an edit.
-    pub fn record_tool(&mut self, tool: &str, input: &Value, metadata: &Value, output: &str) -> bool {
+    /// Notes a tool call that succeeded, and returns its edits.
+    pub fn record_tool(
+        &mut self,
+        tool: &str,
+        input: &Value,
+        metadata: &Value,
+        output: &str,
+    ) -> Vec<FileChange<String>> {
+        let mut edits = Vec::new();
         match (tool, tools::path(input)) {
             ("write", Some(path)) => {
                 let is_new = metadata["exists"] == false || output.starts_with("Created");
                 let lines = input["content"].as_str().unwrap_or_default().lines().count() as u64;
                 let change = if is_new { Change::Added } else { Change::Modified };
-                self.edited.add(&self.workspace, path.as_ref(), change, [lines, 0]);
+                edits.push(self.edited.add(&self.workspace, path.as_ref(), change, [lines, 0]));
             }
             ("edit" | "patch", _) => {
                 for file in metadata["files"].as_array().into_iter().flatten().chain([&metadata["filediff"]])
@@ -59,16 +66,12 @@ impl Changes {
                         _ => Change::Modified,
                     };
                     let counts = ["additions", "deletions"].map(|key| file[key].as_u64().unwrap_or(0));
-                    self.edited.add(&self.workspace, path.as_ref(), change, counts);
+                    edits.push(self.edited.add(&self.workspace, path.as_ref(), change, counts));
                 }
             }
             _ => {}
         }
-        matches!(tool, "write" | "edit" | "patch")
-    }
-
-    pub fn by_tools(&self) -> Vec<FileChange<String>> {
-        self.edited.files()
+        edits
     }
 
     /// OpenCode 1 has no diff for a step that was cut off, so with `is_cut_off` its files are listed without counts.

@@ -23,6 +23,9 @@ use crate::{
     provider::{self, Response, Signal, TurnLink},
 };
 
+/// How often an idle session with no finished turn is looked at before the turn counts as lost.
+pub const PATIENCE: u8 = 10;
+pub const READING: &str = "the reading of the turn";
 const POLL_EVERY: Duration = Duration::from_millis(200);
 /// How long a server may stay out of reach before the turn counts as lost.
 const OUTAGE_LIMIT: Duration = Duration::from_secs(8);
@@ -47,7 +50,7 @@ pub trait Turn: Send + Sync + 'static {
     fn prompt(&mut self, prompt: Prompt) -> Call;
     fn respond(&mut self, asked: &Asked, response: Response) -> Call;
     fn on_reply(&mut self, reply: Result<Reply>);
-    fn on_event(&mut self, data: &str, ledger: &mut Ledger);
+    fn on_event(&mut self, data: &str, ledger: &mut Ledger) -> serde_json::Result<()>;
     fn progress(&self) -> Progress;
 
     /// Reads the turn's stored state into the ledger.
@@ -164,7 +167,9 @@ impl<T: Turn> Conversation<T> {
             next_poll = must_poll.then(|| next_poll.unwrap_or_else(|| Instant::now() + POLL_EVERY));
             tokio::select! {
                 Some(event) = OptionFuture::from(self.events.as_mut().map(StreamExt::next)) => match event {
-                    Some(data) => self.turn.on_event(&data, ledger),
+                    Some(data) => self.turn.on_event(&data, ledger).unwrap_or_else(|error| {
+                        tracing::debug!("skipped an event that cannot be read at column {}", error.column());
+                    }),
                     None => (self.events, missed_events) = (None, true),
                 },
                 reply = &mut reply => self.turn.on_reply(reply),

@@ -20,7 +20,7 @@ use super::{
 };
 use crate::{
     model::{Code, Error, FileChange, Patch, Result},
-    provider::{self, Archive, Listing, NativeSession, Program, SessionFiles, install, patch},
+    provider::{self, Archive, Listing, NativeSession, Program, SessionFiles, install, json::Loose, patch},
 };
 
 const READING: &str = "the reading of the session";
@@ -69,7 +69,8 @@ impl History {
 
     async fn export_one(&self, id: &str) -> Result<Value> {
         if self.generation() == Generation::Second {
-            return self.read(id, &format!("/api/experimental/session/{}/export", segment(id))).await;
+            let export = self.read(id, &format!("/api/experimental/session/{}/export", segment(id))).await?;
+            return Some(export).filter(Value::is_object).ok_or_else(|| session_lost(id));
         }
         let mut session = json!({});
         session["info"] = self.read(id, &self.path(id, "")).await?;
@@ -181,14 +182,13 @@ impl provider::History for History {
 
     async fn patches(&self, archive: &Archive) -> Result<Vec<Patch<String>>> {
         let (id, messages) =
-            (archive["info"]["id"].as_str().unwrap_or_default(), archive::items(&archive["messages"]));
+            (archive["info"]["id"].as_str().unwrap_or_default(), archive["messages"].items());
         let mut diffs = Vec::new();
         if self.generation() == Generation::First {
             diffs.extend(messages.iter().map(|message| message["info"]["summary"]["diffs"].clone()));
         } else {
-            let changed_files = |turn: &&[Value]| {
-                turn.iter().any(|step| !archive::items(&step["snapshot"]["files"]).is_empty())
-            };
+            let changed_files =
+                |turn: &&[Value]| turn.iter().any(|step| !step["snapshot"]["files"].items().is_empty());
             for turn in messages.split(|message| message["type"] == "idle").filter(changed_files) {
                 let prompt = turn
                     .iter()
@@ -228,7 +228,9 @@ impl provider::History for History {
         let sessions = archive::for_import(archive, &self.version)?;
         let ids: Vec<_> = sessions.iter().map(|session| archive::describe(&session["info"]).id).collect();
         // OpenCode 1 would move a session that it has, even a subagent's.
-        if self.infos(None).await?.iter().any(|info| ids.iter().any(|id| info["id"] == **id)) {
+        let known = self.infos(None).await?;
+        let known: HashSet<_> = known.iter().map(|info| info["id"].text()).collect();
+        if ids.iter().any(|id| known.contains(id.as_str())) {
             let message = "OpenCode already has a part of this export, as a subagent's session or under another session.";
             return Err(Error::new(
                 Code::Usage,

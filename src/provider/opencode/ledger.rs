@@ -324,9 +324,8 @@ impl Ledger {
         }
         tool.finished = !is_running;
         let finished = tool.finished.then(|| std::mem::take(&mut tool.input));
-        let edited = (finished.as_ref().zip(output)).is_some_and(|(input, output)| {
-            self.changes.record_tool(&tool.name, input, call.metadata, output)
-        });
+        let edits = (finished.as_ref().zip(output))
+            .map(|(input, output)| self.changes.record_tool(&tool.name, input, call.metadata, output));
         if let Some(child) = tools::subagent_session(call.metadata).filter(|_| delegates) {
             self.adopt(child);
         }
@@ -337,9 +336,7 @@ impl Ledger {
             self.release_tools();
             self.send(Signal::ToolFinished { id, error });
         }
-        if edited {
-            self.send(Signal::Files(self.changes.by_tools()));
-        }
+        edits.into_iter().flatten().for_each(|edit| self.send(Signal::Edited(edit)));
     }
 
     pub fn request(&mut self, asked: Asked) {

@@ -179,12 +179,14 @@ impl Requests {
         let is_refusal = |asked: &Asked, state: &State| {
             matches!((&asked.about, state), (About::Permission { .. }, State::Decided(Response::Refuse(_))))
         };
+        // A session's refusals go out as one.
+        let mut refused = HashSet::new();
         let due = self.open.iter().filter_map(|(asked, state)| {
             let State::Decided(response) = state else { return None };
             if !is_refusal(asked, state) {
                 return Some((self.last_asked, asked, response.clone()));
             }
-            let mut messages = Vec::new();
+            let mut messages = refused.insert(&asked.session).then(Vec::new)?;
             for (other, state) in self.open.iter().filter(|(other, _)| other.session == asked.session) {
                 match (&other.about, state) {
                     (About::Questions { .. }, _) => {}

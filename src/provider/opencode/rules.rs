@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use wildmatch::WildMatch;
 
 use super::{archive::Generation, tools};
+use crate::provider::json::Loose;
 
 /// A tool's name is a pattern, so `bash**` means `bash` and is still told from the user's rules.
 pub const MARK: &str = "**";
@@ -42,7 +43,7 @@ impl Rule {
                 fields(if rule["effect"].is_null() { Generation::First } else { Generation::Second });
             Some(Self::new(rule[tool].as_str()?, rule[pattern].as_str()?, rule[effect].as_str()?))
         };
-        super::archive::items(rules).iter().filter_map(read).collect()
+        rules.items().iter().filter_map(read).collect()
     }
 
     pub fn to_json(rules: &[Self], generation: Generation) -> Value {
@@ -130,7 +131,7 @@ impl Profiles {
             is_subagent: agent["mode"] != "primary",
             rules: Rule::list(&agent[rules]),
         };
-        Self { all: super::archive::items(agents).iter().map(profile).collect(), has_plugin }
+        Self { all: agents.items().iter().map(profile).collect(), has_plugin }
     }
 }
 

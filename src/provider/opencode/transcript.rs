@@ -6,13 +6,13 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::{
-    archive::{self, Generation, items},
+    archive::{self, Generation},
     tools,
     wire::Spend,
 };
 use crate::{
     model::{Entry, Outcome, ToolUse, Transcript, Usage},
-    provider::{Archive, patch},
+    provider::{Archive, json::Loose, patch},
     text::{Clean, Cleaner},
 };
 
@@ -20,23 +20,19 @@ use crate::{
 const MAX_DEPTH: usize = 8;
 
 pub fn read(archive: &Archive, cleaner: &Cleaner) -> Transcript {
-    let subagents = items(&archive[archive::SUBAGENTS]);
-    let unplaced = subagents.iter().map(|session| (text(&session["info"]["id"]), session)).collect();
+    let subagents = archive[archive::SUBAGENTS].items();
+    let unplaced = subagents.iter().map(|session| (session["info"]["id"].text(), session)).collect();
     let workspace = archive::describe(&archive["info"]).workspace;
     let mut reader = Reader { cleaner, workspace, unplaced, usage: Usage::default(), depth: 0 };
     let mut entries = reader.session(archive);
     // A subagent that was stopped early is named by no finished call.
     for session in subagents {
         let call = serde_json::json!({ "input": { "description": session["info"]["title"] }, "metadata": { "sessionID": session["info"]["id"] } });
-        if reader.unplaced.contains_key(text(&session["info"]["id"])) {
+        if reader.unplaced.contains_key(session["info"]["id"].text()) {
             entries.push(reader.tool(tools::SUBAGENT, &call));
         }
     }
     Transcript { entries, usage: reader.usage }
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_default()
 }
 
 struct Reader<'a> {
@@ -50,12 +46,12 @@ struct Reader<'a> {
 impl Reader<'_> {
     fn session(&mut self, session: &Value) -> Vec<Entry> {
         let mut entries = Vec::new();
-        for message in items(&session["messages"]) {
+        for message in session["messages"].items() {
             let (info, role, parts) = match Generation::of_session(session) {
                 Generation::First => {
-                    (&message["info"], text(&message["info"]["role"]), items(&message["parts"]))
+                    (&message["info"], message["info"]["role"].text(), message["parts"].items())
                 }
-                Generation::Second => (message, text(&message["type"]), items(&message["content"])),
+                Generation::Second => (message, message["type"].text(), message["content"].items()),
             };
             self.usage += Spend::deserialize(info).unwrap_or_default().into();
             match role {
@@ -81,7 +77,7 @@ impl Reader<'_> {
         let files = parts
             .iter()
             .map(|part| &part["filename"])
-            .chain(items(&info["files"]).iter().map(|file| &file["name"]));
+            .chain(info["files"].items().iter().map(|file| &file["name"]));
         let attachments: Vec<_> =
             files.filter_map(Value::as_str).map(|name| self.cleaner.line(name, 200)).collect();
         (!typed.is_empty() || !attachments.is_empty())
@@ -89,20 +85,20 @@ impl Reader<'_> {
     }
 
     fn part(&mut self, part: &Value) -> Option<Entry> {
-        let said = Some(self.cleaner.clean(text(&part["text"]))).filter(|said| !said.trim().is_empty());
-        match text(&part["type"]) {
+        let said = Some(self.cleaner.clean(part["text"].text())).filter(|said| !said.trim().is_empty());
+        match part["type"].text() {
             "text" => said.map(|text| Entry::Assistant { text }),
             "reasoning" => said.map(|text| Entry::Reasoning { text }),
-            "tool" => Some(self.tool(part["tool"].as_str().unwrap_or(text(&part["name"])), &part["state"])),
+            "tool" => Some(self.tool(part["tool"].as_str().unwrap_or(part["name"].text()), &part["state"])),
             _ => None,
         }
     }
 
     fn tool(&mut self, name: &str, state: &Value) -> Entry {
         let (input, metadata) = (&state["input"], &state["metadata"]);
-        let output = items(&state["content"]).iter().map(|content| &content["text"]);
+        let output = state["content"].items().iter().map(|content| &content["text"]);
         let output = output.chain([&state["output"], &state["error"], &state["error"]["message"]]);
-        let edits = items(&metadata["files"]).iter().chain([&metadata["filediff"]]);
+        let edits = metadata["files"].items().iter().chain([&metadata["filediff"]]);
         let edits = edits
             .filter_map(|file| Some((file["file"].as_str().or(tools::path(file))?, file["patch"].as_str()?)));
         let edits = edits.map(|(path, hunks)| {
@@ -120,7 +116,7 @@ impl Reader<'_> {
             summary: self.cleaner.line(&tools::summary(input, &self.workspace), 200),
             input: self.cleaner.clean(&tools::arguments(input)),
             output: self.cleaner.clean(&output.filter_map(Value::as_str).collect::<Vec<_>>().join("\n")),
-            outcome: match text(&state["status"]) {
+            outcome: match state["status"].text() {
                 "completed" if metadata["exit"].as_i64().is_none_or(|exit| exit == 0) => Outcome::Completed,
                 "completed" | "error" => Outcome::Failed,
                 _ => Outcome::Unfinished,

@@ -64,7 +64,7 @@ pub struct Identified {
 
 /// Splits `provider/model#variant`.
 pub fn model_parts(model: &str) -> (&str, &str, Option<&str>) {
-    let (id, variant) = model.split_once('#').map_or((model, None), |(id, variant)| (id, Some(variant)));
+    let (id, variant) = crate::provider::split_variant(model);
     let (provider, model) = id.split_once('/').unwrap_or((id, ""));
     (provider, model, variant)
 }

@@ -10,7 +10,7 @@ use crate::{
     model::{Code, Error, Result, Usage},
     provider::{
         Permission, Request, RequestKind, Signal, failure,
-        patch::{Edit, Tally, relative},
+        patch::{Edit, relative},
         tools,
     },
 };
@@ -23,7 +23,6 @@ pub struct Ledger {
     started_tools: u32,
     is_in_step: bool,
     pub has_retried: bool,
-    edits: Tally,
     /// Each unanswered request, with what its translator needs to answer it.
     pub(super) requests: HashMap<String, Value>,
     pub(super) failure: Option<Error>,
@@ -37,7 +36,7 @@ impl Ledger {
         signals: UnboundedSender<Signal>,
         started_tools: u32,
     ) -> Self {
-        let (running_tools, edits, requests) = Default::default();
+        let (running_tools, requests) = Default::default();
         Self {
             provider,
             signals,
@@ -46,7 +45,6 @@ impl Ledger {
             started_tools,
             is_in_step: false,
             has_retried: false,
-            edits,
             requests,
             failure: None,
             has_ended: false,
@@ -109,9 +107,8 @@ impl Ledger {
         !self.running_tools.is_empty()
     }
 
-    pub fn edited(&mut self, edit: &Edit) {
-        self.edits.add_edit(&self.workspace, edit);
-        self.send(Signal::Files(self.edits.files()));
+    pub fn edited(&self, edit: &Edit) {
+        self.send(Signal::Edited(edit.counted(&self.workspace)));
     }
 
     /// `context` comes back with the response.

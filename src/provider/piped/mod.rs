@@ -1,7 +1,6 @@
 //! What the agents that speak JSON lines on stdio have in common. Each is a [`Piped`] with a translator.
 
 mod driver;
-mod json;
 mod ledger;
 mod pipe;
 mod project;
@@ -13,7 +12,6 @@ use std::{path::Path, sync::Arc};
 
 use async_trait::async_trait;
 pub use driver::{DEFAULT, Dialect, PLAN, Part, any_model, parts, profiles};
-pub use json::Loose;
 pub use ledger::Ledger;
 pub use pipe::{Pipe, refusal};
 pub use project::{Project, active_markdown};
@@ -23,6 +21,7 @@ pub use survey::{Layout, document, folder};
 pub use transcript::Reader;
 
 use self::records::Stored;
+pub use super::json::Loose;
 use super::{
     Agent, Archive, Capability, Chat, Child, History, Launch, Package, Provider, Start, Survey, Transport,
     failure, install,

@@ -11,8 +11,6 @@ use crate::{
 };
 
 pub(super) const COULD: &str = "start a program, redirect traffic or loosen a permission";
-/// In one of a repository's config folders.
-const MOST_FILES: usize = 20_000;
 const PLAIN_FRONT_MATTER: &str = "name description when_to_use argument-hint arguments model effort tools \
     disallowedTools disallowed-tools color license version metadata compatibility author tags user-invocable \
     disable-model-invocation context agent paths skills maxTurns max_turns timeout_mins temperature display_name";
@@ -30,7 +28,7 @@ pub enum Project {
 
 /// The first file in `name` that needs trust. Trust then covers them all.
 pub(super) fn risk(root: &Path, name: &str, check: impl Fn(&Path) -> Option<String>) -> Result<Option<Risk>> {
-    let found = files_in(&root.join(name))?;
+    let found = files::under(&root.join(name), usize::MAX)?;
     let risk_in = |file: &PathBuf| {
         let is_outside =
             file.canonicalize().is_ok_and(|real| !real.starts_with(files::git_root(root).unwrap_or(root)));
@@ -44,20 +42,6 @@ pub(super) fn risk(root: &Path, name: &str, check: impl Fn(&Path) -> Option<Stri
         trust::add_file(&mut digest, file);
     }
     Ok(Some(Risk { root: root.into(), file, key, could, digest: digest.finish() }))
-}
-
-pub(super) fn files_in(path: &Path) -> Result<Vec<PathBuf>> {
-    let walk = walkdir::WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
-    let entries: Vec<_> =
-        walk.filter_entry(|it| it.file_name() != "node_modules").take(MOST_FILES + 1).flatten().collect();
-    if entries.len() > MOST_FILES {
-        return Err(files::invalid(
-            path.display(),
-            format!("more than {MOST_FILES} files"),
-            "Move some out.",
-        ));
-    }
-    Ok(entries.into_iter().filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect())
 }
 
 /// What makes an agent, a skill or a command more than a prompt.

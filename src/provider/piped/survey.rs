@@ -9,7 +9,7 @@ use regex_automata::meta::Regex;
 use serde_json::Value;
 use wildmatch::WildMatch;
 
-use super::project::{COULD, Project, files_in, risk};
+use super::project::{COULD, Project, risk};
 use crate::{
     config::{
         Environment, Variables, allowlist, files,
@@ -99,8 +99,9 @@ impl Layout {
             policies.extend(self.policies.map(|(_, name)| dir.join(name)));
         }
         for folder in policies {
-            for file in
-                files_in(&folder)?.iter().filter(|file| file.extension().is_some_and(|it| it == "toml"))
+            for file in files::under(&folder, usize::MAX)?
+                .iter()
+                .filter(|file| file.extension().is_some_and(|it| it == "toml"))
             {
                 self.note(file, &document(file)?.unwrap_or_default(), &mut survey);
             }

@@ -26,6 +26,7 @@ pub struct Snapshot {
 struct State {
     tree: String,
     head: Option<String>,
+    /// Sorted as paths.
     ignored: Vec<String>,
     /// The submodules with changes of their own.
     dirty: String,
@@ -113,7 +114,8 @@ impl Snapshot {
         }
         self.run(&["add", "--all"]).await?;
         // What was ignored before is the user's own, even if the turn has edited `.gitignore`.
-        let ignored: Vec<_> = listed("! ").map(String::from).collect();
+        let mut ignored: Vec<_> = listed("! ").map(String::from).collect();
+        ignored.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
         if self.before.ignored != ignored && !self.before.ignored.is_empty() {
             let paths =
                 format!("--pathspec-from-file={}", self.scratch_file(&self.before.ignored.join("\0"))?);
@@ -156,11 +158,14 @@ impl Snapshot {
 
     /// Whether git ignores this file of the workspace, or it is outside the repository.
     pub fn overlooks(&self, path: &str) -> bool {
-        let mut ignored = self.after.iter().chain([&self.before]).flat_map(|state| &state.ignored);
+        let is_ignored = |path: &Path| {
+            let mut states = self.after.iter().chain([&self.before]);
+            states.any(|state| state.ignored.binary_search_by(|it| Path::new(it).cmp(path)).is_ok())
+        };
         self.workspace
             .join(path)
             .strip_prefix(&self.top)
-            .map_or(true, |path| ignored.any(|it| path.starts_with(it)))
+            .map_or(true, |path| path.ancestors().any(is_ignored))
     }
 
     pub async fn difference(mut self, secrets: &Cleaner) -> Result<Difference> {

@@ -2,7 +2,7 @@
 
 use crate::{
     model::{Code, Error, Limits, Result, Usage, dollars},
-    provider::{Catalog, Signal},
+    provider::{Catalog, Signal, split_variant},
 };
 
 pub struct Budget<'a> {
@@ -20,7 +20,7 @@ impl<'a> Budget<'a> {
 
     /// A model that the agent counts as free would never reach the limit.
     pub fn require_price(&self, model: &str) -> Result<()> {
-        let id = model.split('#').next().unwrap_or(model);
+        let id = split_variant(model).0;
         if self.limits.cost.is_none()
             || self.catalog.prices_all
             || self.catalog.model(id).is_some_and(|model| model.price.is_some())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::{
     model::{Attachment, Code, Error, Result, Session},
-    provider::{Catalog, Deny, ModelInfo},
+    provider::{Catalog, Deny, ModelInfo, split_variant},
     runtime::Lease,
 };
 
@@ -29,7 +29,7 @@ pub struct Choice {
 impl Choice {
     /// The model without its `#variant`.
     pub fn model_id(&self) -> Option<&str> {
-        self.model.as_deref()?.split('#').next()
+        Some(split_variant(self.model.as_deref()?).0)
     }
 }
 
@@ -78,7 +78,7 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
 
 /// `None` is the agent's own default, which any model can be.
 fn require_model(catalog: &Catalog, model: Option<&str>, is_given: bool, files: &[Attachment]) -> Result<()> {
-    let id = model.and_then(|model| model.split('#').next());
+    let id = model.map(|model| split_variant(model).0);
     if let Some(found) =
         id.map_or(catalog.models.first().or(catalog.unlisted.as_ref()), |id| catalog.model(id))
     {
@@ -122,7 +122,7 @@ fn require_loaded(deny: &Deny, catalog: &Catalog) -> Result<()> {
 }
 
 fn require_fit(model: &ModelInfo, name: &str, files: &[Attachment]) -> Result<()> {
-    let (id, variant) = name.split_once('#').map_or((name, None), |(id, variant)| (id, Some(variant)));
+    let (id, variant) = split_variant(name);
     if let Some(variant) = variant.filter(|variant| !model.variants.iter().any(|known| known == variant)) {
         let next = if model.variants.is_empty() {
             "Leave it out.".into()

@@ -8,8 +8,8 @@ use std::{
 use super::{TurnRequest, Unapplied};
 use crate::{
     model::{
-        Change, Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result,
-        RunningTool, RuntimeRef, Session, TurnResult, Usage,
+        Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result, RunningTool,
+        RuntimeRef, Session, TurnResult, Usage,
     },
     policy::Finding,
     provider::{Permission, Signal},
@@ -36,6 +36,7 @@ pub struct Round {
     pub called_model: bool,
     used_tools: bool,
     block: String,
+    files: BTreeMap<Clean, FileChange>,
 }
 
 impl Round {
@@ -64,8 +65,6 @@ pub struct Report<'a> {
     running_tools: HashMap<u32, (String, Instant)>,
     round: Round,
     pub used_tools: bool,
-    /// What the rounds before this one changed.
-    earlier_files: Vec<FileChange>,
     request_digest: String,
     answer_digest: Option<String>,
     wants_output: bool,
@@ -92,7 +91,6 @@ impl<'a> Report<'a> {
             running_tools: HashMap::new(),
             round: Round::default(),
             used_tools: false,
-            earlier_files: Vec::new(),
             began: Instant::now(),
             result: TurnResult::new(&request.turn_id, &target.provider_id),
             request_digest: request.digest.clone(),
@@ -246,9 +244,13 @@ impl<'a> Report<'a> {
                 self.remember(Moment::Retry { attempt });
                 Event::Retry { attempt, wait_ms: wait.as_millis() as u64, message: self.line(&message) }
             }
+            Signal::Edited(file) => {
+                merge(&mut self.round.files, file.clean(&self.shown));
+                return None;
+            }
             Signal::Files(files) => {
-                self.result.files =
-                    combined(&self.earlier_files, files.into_iter().map(|file| file.clean(&self.shown)));
+                self.round.files.clear();
+                files.into_iter().for_each(|file| merge(&mut self.round.files, file.clean(&self.shown)));
                 return None;
             }
             Signal::Notice(message) => Event::Notice { message: self.line(&message) },
@@ -305,7 +307,9 @@ impl<'a> Report<'a> {
         unfinished
             .into_iter()
             .for_each(|id| self.signal(Signal::ToolFinished { id, error: Some("stopped".into()) }));
-        self.earlier_files = self.result.files.clone();
+        let mut files = self.result.files.drain(..).map(|file| (file.path.clone(), file)).collect();
+        std::mem::take(&mut self.round.files).into_values().for_each(|file| merge(&mut files, file));
+        self.result.files = files.into_values().collect();
         if !self.round.answer.is_empty() {
             self.answer_digest = Some(answer_digest(&self.result.turn_id, &sanitise(&self.round.answer)));
         }
@@ -377,17 +381,8 @@ impl<'a> Report<'a> {
     }
 }
 
-fn combined(earlier: &[FileChange], later: impl Iterator<Item = FileChange>) -> Vec<FileChange> {
-    let mut all: BTreeMap<_, _> = earlier.iter().map(|file| (file.path.clone(), file.clone())).collect();
-    for mut file in later {
-        if let Some(before) = all.get(&file.path) {
-            (file.additions, file.deletions) =
-                (file.additions + before.additions, file.deletions + before.deletions);
-            file.change = if file.change == Change::Deleted { file.change } else { before.change };
-        }
-        all.insert(file.path.clone(), file);
-    }
-    all.into_values().collect()
+fn merge(all: &mut BTreeMap<Clean, FileChange>, file: FileChange) {
+    all.entry(file.path.clone()).and_modify(|before| before.add(&file)).or_insert(file);
 }
 
 /// Of sanitised text. An agent's history can differ from its stream in whitespace.

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use serde_json::{Map, Value, json};
-use walkdir::WalkDir;
 
 use super::{Folders, denies, document::Document, risks};
 use crate::{
@@ -21,7 +20,6 @@ const SYSTEM_CONFIG: &str =
 const CONFIG_FILES: [&str; 2] = ["opencode.json", "opencode.jsonc"];
 const INTERFACE_FILES: [&str; 4] = ["tui.json", "tui.jsonc", "cli.json", "cli.jsonc"];
 const CODE_FOLDERS: [&str; 4] = ["plugin", "plugins", "tool", "tools"];
-const MAX_ENTRIES: usize = 20_000;
 
 #[derive(Default)]
 pub struct Found {
@@ -106,7 +104,7 @@ impl Reader<'_> {
         self.stamp(&dir.join("AGENTS.md"));
         ["skill", "skills"].iter().try_for_each(|skills| self.stamp_all(&dir.join(skills), 2))?;
         for folder in ["agent", "agents", "mode", "modes", "command", "commands"] {
-            let files = walk(&dir.join(folder), usize::MAX)?;
+            let files = files::under(&dir.join(folder), usize::MAX)?;
             files
                 .iter()
                 .filter(|file| file.extension().is_some_and(|it| it == "md"))
@@ -167,7 +165,7 @@ impl Reader<'_> {
             .filter_map(|pattern| glob::glob(pattern.to_str()?).ok())
             .flatten()
             .flatten()
-            .take(MAX_ENTRIES)
+            .take(files::MAX_ENTRIES)
             .collect()
     }
 
@@ -181,7 +179,7 @@ impl Reader<'_> {
                 named.filter_map(|name| Some(file.parent()?.join(name.trim_start_matches("file://"))));
             let mut code = Digest::default();
             for folder in named.filter(|folder| folder.is_dir() && self.root.is_some()) {
-                let inside = walk(&folder, usize::MAX)?
+                let inside = files::under(&folder, usize::MAX)?
                     .into_iter()
                     .filter(|it| trust::is_script(it) || it.ends_with("package.json"));
                 inside.for_each(|script| {
@@ -247,10 +245,10 @@ impl Reader<'_> {
     /// Plugins and tools, with the other scripts in the folder, which they may import.
     fn code(&mut self, dir: &Path) -> Result<()> {
         for name in CODE_FOLDERS {
-            let Some(first) = walk(&dir.join(name), usize::MAX)?.into_iter().next() else { continue };
+            let Some(first) = files::under(&dir.join(name), usize::MAX)?.into_iter().next() else { continue };
             self.found.has_code = true;
             let mut content = Digest::default();
-            for file in walk(dir, 6)? {
+            for file in files::under(dir, 6)? {
                 if file.starts_with(dir.join(name)) || trust::is_script(&file) {
                     trust::add_file(
                         content.add(self.env.in_checkout(&file).as_os_str().as_encoded_bytes()),
@@ -287,23 +285,7 @@ impl Reader<'_> {
     }
 
     fn stamp_all(&mut self, dir: &Path, depth: usize) -> Result<()> {
-        walk(dir, depth)?.iter().for_each(|file| self.stamp(file));
+        files::under(dir, depth)?.iter().for_each(|file| self.stamp(file));
         Ok(())
     }
-}
-
-/// The files under `dir`, links followed as OpenCode follows them, in a stable order.
-fn walk(dir: &Path, depth: usize) -> Result<Vec<PathBuf>> {
-    let entries = WalkDir::new(dir).follow_links(true).max_depth(depth).into_iter();
-    let entries =
-        entries.filter_entry(|entry| entry.file_name() != "node_modules" && entry.file_name() != ".git");
-    let entries: Vec<_> = entries.flatten().take(MAX_ENTRIES + 1).collect();
-    if entries.len() > MAX_ENTRIES {
-        let problem = format!("holds more than {MAX_ENTRIES} files, too many to check");
-        return Err(files::invalid(dir.display(), problem, "Move what is not config out of it."));
-    }
-    let mut files: Vec<_> =
-        entries.into_iter().filter(|it| it.file_type().is_file()).map(|it| it.into_path()).collect();
-    files.sort();
-    Ok(files)
 }

@@ -6,8 +6,8 @@ use std::path::{Component, Path};
 
 use serde_json::{Map, Value};
 
-pub const STARTS: &str = "start a program";
-pub const REDIRECTS: &str = "redirect traffic or data";
+pub use crate::config::trust::{REDIRECTS, STARTS};
+
 pub const PASSES: &str = "pass variables or files to the model";
 pub const UNKNOWN: &str = "do something that agentproxy cannot judge";
 const LOOSENS: &str = "loosen your permissions";

@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 pub use self::turn::Turn;
 use super::{
-    archive::items,
     http::{Server, segment},
     rules::{MARK, Profiles},
     wire::{
@@ -19,7 +18,7 @@ use super::{
 };
 use crate::{
     model::{Code, Error, Result},
-    provider::{AgentInfo, Catalog, McpServer, ModelInfo, Open},
+    provider::{AgentInfo, Catalog, McpServer, ModelInfo, Open, json::Loose},
     text::secrets,
 };
 
@@ -48,7 +47,7 @@ pub async fn catalog(server: &Server, workspace: &Path) -> Result<(Catalog, Prof
     };
     secrets::in_json(&config, &mut catalog.secrets);
     secrets::in_json(&providers, &mut catalog.secrets);
-    for provider in items(&providers["providers"]) {
+    for provider in providers["providers"].items() {
         let id = provider["id"].as_str().unwrap_or_default();
         let credentials = credentials(
             &provider["options"]["apiKey"],
@@ -79,7 +78,7 @@ pub async fn catalog(server: &Server, workspace: &Path) -> Result<(Catalog, Prof
             catalog.fallback_model = catalog.fallback_model.or(default);
         }
     }
-    for agent in items(&agents).iter().filter(|agent| agent["hidden"] != true) {
+    for agent in agents.items().iter().filter(|agent| agent["hidden"] != true) {
         catalog.agents.push(AgentInfo {
             name: agent["name"].as_str().unwrap_or_default().into(),
             model: model_name(&agent["model"]),
@@ -118,7 +117,7 @@ pub async fn set_rules(server: &Server, id: &str, rules: Value, mut settings: Va
     let prompt = server.post(phase, &format!("{path}/message"), &settings);
     let message = prompt.json::<wire::WithInfo<Identified>>().await?.info.id;
     server.delete(phase, &format!("{path}/message/{}", segment(&message))).done().await?;
-    match items(&rules).is_empty() {
+    match rules.items().is_empty() {
         true => Ok(()),
         false => server.patch(phase, &path, &json!({ "permission": rules })).send().await?.check(),
     }

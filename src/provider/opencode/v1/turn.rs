@@ -17,7 +17,7 @@ use crate::{
     provider::{
         Open, Response,
         opencode::{
-            driver::{self, Progress},
+            driver::{self, PATIENCE, Progress, READING},
             http::{Call, Reply, Server, segment},
             ledger::{self, Ledger, ToolCall, Voice},
             requests::{About, Asked},
@@ -28,9 +28,6 @@ use crate::{
 
 /// Refusing one of several parallel calls refuses the rest without a message, which ends the agent's loop.
 const GO_ON: &str = "The refused tool calls were not run. Go on without them.";
-/// How often an idle session with no finished turn is looked at before the turn counts as lost.
-const PATIENCE: u8 = 10;
-const READING: &str = "the reading of the turn";
 
 enum Prompted {
     Waiting,
@@ -263,10 +260,8 @@ impl driver::Turn for Turn {
         };
     }
 
-    fn on_event(&mut self, data: &str, ledger: &mut Ledger) {
-        if let Err(error) = serde_json::from_str(data).and_then(|event| self.apply(event, ledger)) {
-            tracing::debug!("skipped an event that cannot be read at column {}", error.column());
-        }
+    fn on_event(&mut self, data: &str, ledger: &mut Ledger) -> serde_json::Result<()> {
+        self.apply(serde_json::from_str(data)?, ledger)
     }
 
     fn progress(&self) -> Progress {

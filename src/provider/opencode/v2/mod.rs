@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 pub use self::turn::Turn;
 use self::wire::{Data, Page};
 use super::{
-    archive::items,
     http::{Server, segment},
     rules::Profiles,
     setup::interception::PLUGIN_ID,
@@ -22,7 +21,7 @@ use super::{
 };
 use crate::{
     model::Result,
-    provider::{AgentInfo, Catalog, McpServer, McpState, ModelInfo, Open},
+    provider::{AgentInfo, Catalog, McpServer, McpState, ModelInfo, Open, json::Loose},
     text::secrets,
 };
 
@@ -41,18 +40,20 @@ pub async fn catalog(server: &Server) -> Result<(Catalog, Profiles)> {
     };
     secrets::in_json(&configs, &mut catalog.secrets);
     secrets::in_json(&models, &mut catalog.secrets);
-    for model in items(&models["data"]).iter().filter(|model| model["enabled"] != false) {
+    for model in models["data"].items().iter().filter(|model| model["enabled"] != false) {
         let provider = model["providerID"].as_str().unwrap_or_default();
         let is_custom =
-            items(&configs).iter().any(|entry| entry["info"]["providers"][provider]["package"].is_string());
+            configs.items().iter().any(|entry| entry["info"]["providers"][provider]["package"].is_string());
         let credentials = credentials(&model["settings"]["apiKey"], !is_custom);
         catalog.models.push(ModelInfo {
             id: model_name(model).unwrap_or_default(),
-            variants: items(&model["variants"])
+            variants: model["variants"]
+                .items()
                 .iter()
                 .filter_map(|variant| variant["id"].as_str().map(String::from))
                 .collect(),
-            inputs: items(&model["capabilities"]["input"])
+            inputs: model["capabilities"]["input"]
+                .items()
                 .iter()
                 .filter_map(|kind| kind.as_str().map(String::from))
                 .collect(),
@@ -64,8 +65,8 @@ pub async fn catalog(server: &Server) -> Result<(Catalog, Profiles)> {
     if catalog.configured_model.is_none() {
         catalog.fallback_model = model_name(&get("/api/model/default").await?["data"]);
     }
-    for agent in items(&agents["data"]).iter().filter(|agent| agent["hidden"] != true) {
-        let denies = items(&agent["permissions"]).iter().filter(|rule| rule["effect"] == "deny");
+    for agent in agents["data"].items().iter().filter(|agent| agent["hidden"] != true) {
+        let denies = agent["permissions"].items().iter().filter(|rule| rule["effect"] == "deny");
         catalog.agents.push(AgentInfo {
             name: agent["id"].as_str().unwrap_or_default().into(),
             model: model_name(&agent["model"]),
@@ -81,8 +82,8 @@ pub async fn catalog(server: &Server) -> Result<(Catalog, Profiles)> {
     }
     let is_ours = |plugin: &Value| plugin["id"] == PLUGIN_ID && plugin["state"]["status"] == "active";
     // Listed only once the workspace has loaded.
-    let names_plugins = items(&configs).iter().any(|entry| !entry["info"]["plugins"].is_null());
-    let has_plugin = names_plugins && items(&get("/api/plugin").await?["data"]).iter().any(is_ours);
+    let names_plugins = configs.items().iter().any(|entry| !entry["info"]["plugins"].is_null());
+    let has_plugin = names_plugins && get("/api/plugin").await?["data"].items().iter().any(is_ours);
     Ok((catalog, Profiles::new(&agents["data"], "id", "permissions", has_plugin)))
 }
 

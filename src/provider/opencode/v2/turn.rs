@@ -15,7 +15,7 @@ use crate::{
     provider::{
         Response, Signal,
         opencode::{
-            driver::{self, Progress},
+            driver::{self, PATIENCE, Progress, READING},
             http::{Call, Reply, Server, segment},
             ledger::{self, Ledger, ToolCall, Voice},
             requests::{About, Asked},
@@ -24,10 +24,7 @@ use crate::{
     },
 };
 
-/// How often an idle session with no finished turn is looked at before the turn counts as lost.
-const PATIENCE: u8 = 10;
 const PAGE: usize = 20;
-const READING: &str = "the reading of the turn";
 const CLEANING: &str = "the ending of background work";
 
 #[derive(PartialEq, PartialOrd)]
@@ -308,10 +305,8 @@ impl driver::Turn for Turn {
         }
     }
 
-    fn on_event(&mut self, data: &str, ledger: &mut Ledger) {
-        if let Err(error) = serde_json::from_str(data).and_then(|event| self.apply(event, ledger)) {
-            tracing::debug!("skipped an event that cannot be read at column {}", error.column());
-        }
+    fn on_event(&mut self, data: &str, ledger: &mut Ledger) -> serde_json::Result<()> {
+        self.apply(serde_json::from_str(data)?, ledger)
     }
 
     fn progress(&self) -> Progress {

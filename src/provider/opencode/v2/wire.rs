@@ -5,12 +5,14 @@ use serde_json::{Value, value::RawValue};
 
 use crate::{
     model::{Choice, Code, Error, Question},
-    provider::opencode::{
-        archive::items,
-        requests::{About, Asked},
-        setup::interception::PLUGIN_ID,
-        tools,
-        wire::{self, Spend},
+    provider::{
+        json::Loose,
+        opencode::{
+            requests::{About, Asked},
+            setup::interception::PLUGIN_ID,
+            tools,
+            wire::{self, Spend},
+        },
     },
 };
 
@@ -227,11 +229,11 @@ impl From<Form> for Asked {
         };
         let question = |field: &Value| Question {
             text: text(field.get("description").unwrap_or(&field["title"])),
-            choices: items(&field["options"]).iter().map(choice).collect(),
+            choices: field["options"].items().iter().map(choice).collect(),
             multiple: field["type"] == "multiselect",
-            free_text: field["custom"] == true || items(&field["options"]).is_empty(),
+            free_text: field["custom"] == true || field["options"].items().is_empty(),
         };
-        let about = About::Questions { questions: items(&fields).iter().map(question).collect(), fields };
+        let about = About::Questions { questions: fields.items().iter().map(question).collect(), fields };
         Self { id, session, step: String::new(), call: String::new(), about }
     }
 }
@@ -240,7 +242,7 @@ impl From<Form> for Asked {
 pub fn filled(fields: &Value, answers: Vec<Vec<String>>) -> Value {
     let fill = |(field, labels): (&Value, Vec<String>)| {
         let mut values = labels.into_iter().map(|label| {
-            let option = items(&field["options"]).iter().find(|option| option["label"] == *label);
+            let option = field["options"].items().iter().find(|option| option["label"] == *label);
             match (option, field["type"].as_str()) {
                 (Some(option), _) => option["value"].clone(),
                 (None, Some("number" | "integer" | "boolean")) => {
@@ -253,7 +255,7 @@ pub fn filled(fields: &Value, answers: Vec<Vec<String>>) -> Value {
             if field["type"] == "multiselect" { values.collect() } else { values.next().unwrap_or_default() };
         (field["key"].as_str().unwrap_or_default().to_owned(), value)
     };
-    items(fields).iter().zip(answers).map(fill).collect()
+    fields.items().iter().zip(answers).map(fill).collect()
 }
 
 #[derive(Deserialize)]
