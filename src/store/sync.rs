@@ -87,7 +87,8 @@ impl Index {
                     && old.updated_at < found.listed_at
                     && !present.contains(old.provider_session_id.as_str());
                 if is_settled && old.server.as_deref() == server {
-                    sessions::save(db, &Session { status: Status::Lost, ..old })?;
+                    db.prepare_cached("UPDATE sessions SET status = 'lost' WHERE id = ?")?
+                        .execute([old.id])?;
                     synced.lost += 1;
                 }
             }

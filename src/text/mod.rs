@@ -61,6 +61,11 @@ impl Cleaner {
         Self { redactor: Some(Arc::new(Redactor::new(secrets))) }
     }
 
+    /// Compiles the patterns, which the first text would else wait for.
+    pub fn prepare() {
+        Self::new([]).stream().push("token");
+    }
+
     /// This cleaner, or one that only sanitises where the user turned `logging.redact` off.
     pub fn for_output(&self, redact: bool) -> Self {
         Self { redactor: self.redactor.clone().filter(|_| redact) }

@@ -97,21 +97,26 @@ fn after_colour(text: &str) -> Option<&str> {
 
 /// The first character that is not plain text. Tabs and newlines count only inside an escape.
 fn find_special(text: &str, in_escape: bool) -> Option<(usize, char)> {
-    // Without branches, so that the compiler tests a block at a time.
-    let may_start_one = |byte: u8| {
-        let is_space = (byte == b'\n') | (byte == b'\t');
-        ((byte < 0x20) & (in_escape | !is_space))
-            | [0x7f, 0xc2, 0xe2, 0xef, 0xf3].iter().fold(false, |is, lead| is | (byte == *lead))
+    // By a character's first two bytes, and without branches, so that the compiler tests a block at a time.
+    let may_start_one = |(&byte, &next): (&u8, &u8)| {
+        let is_control = (byte < 0x20) & (in_escape | ((byte != b'\n') & (byte != b'\t')));
+        let is_rare = ((byte == 0xe2) & (next < 0x82)) | ((byte == 0xef) & (next == 0xbb));
+        is_control | is_rare | (byte == 0x7f) | (byte == 0xc2) | (byte == 0xf3)
     };
-    let blocks = text.as_bytes().chunks(BLOCK).zip((0..).step_by(BLOCK));
-    let suspect =
-        blocks.filter(|(block, _)| block.iter().fold(false, |any, byte| any | may_start_one(*byte)));
-    suspect
-        .flat_map(|(block, start)| block.iter().zip(start..))
-        .filter(|(byte, _)| may_start_one(**byte))
-        .find_map(|(_, at)| {
-            text[at..].chars().next().filter(|&c| c.is_control() || is_hidden(c)).map(|c| (at, c))
+    let bytes = text.as_bytes();
+    let is_suspect = |&start: &usize| {
+        let block = bytes.get(start..=start + BLOCK);
+        block.is_none_or(|block| {
+            block.iter().zip(&block[1..]).fold(false, |any, pair| any | may_start_one(pair))
         })
+    };
+    let places = (0..bytes.len())
+        .step_by(BLOCK)
+        .filter(is_suspect)
+        .flat_map(|start| start..bytes.len().min(start + BLOCK));
+    places
+        .filter(|&at| may_start_one((&bytes[at], bytes.get(at + 1).unwrap_or(&0))))
+        .find_map(|at| text[at..].chars().next().filter(|&c| c.is_control() || is_hidden(c)).map(|c| (at, c)))
 }
 
 /// Direction overrides and invisible carriers. The joiners stay: emoji and several scripts need them.

@@ -77,6 +77,8 @@ impl Place {
         world.pipe(&prompt, &["run", "--name", "large"]).exits(0);
         (1..5).for_each(|_| drop(world.pipe(&prompt, &["sessions", "resume", "large"]).exits(0)));
         world.run(&["sessions", "export", "large", "-o", "../export.json"]).exits(0);
+        // The first sync would also mark all the copies as lost.
+        world.run(&["sessions", "sync"]).exits(0);
         let typed =
             |text: &str, size| world.model.script([Step::default().type_out(text, size, Duration::ZERO)]);
         let near_secrets: String = crate::text::samples()

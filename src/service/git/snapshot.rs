@@ -56,8 +56,8 @@ impl Snapshot {
             fs_err::copy(&index, &copy)?;
             std::fs::File::options().write(true).open(&copy)?.set_modified(modified)?;
         }
-        let alternates = scratch.path().join("info/alternates");
-        files::replace(&alternates, objects.as_os_str().as_encoded_bytes())?;
+        fs_err::create_dir(scratch.path().join("info"))?;
+        fs_err::write(scratch.path().join("info/alternates"), objects.as_os_str().as_encoded_bytes())?;
         let [index, objects] = [&copy, scratch.path()].map(|path| path.display().to_string());
         let variables = [
             ("GIT_INDEX_FILE", index),

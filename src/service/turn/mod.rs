@@ -163,7 +163,16 @@ async fn attempt(
         Some(changes) => stop.unless(changes.before(&target.workspace, &pool.index.hosts.dir)).await,
         None => Ok(None),
     };
-    let (lease, early) = tokio::join!(stop.unless(pool.acquire(&target)), snapshot(|it| it.lists_files));
+    let is_cold = !pool.has_ready(&target);
+    let meanwhile = async {
+        if is_cold {
+            // The agent is started first, since nothing else takes as long.
+            tokio::task::yield_now().await;
+            tokio::task::spawn_blocking(Cleaner::prepare);
+        }
+        snapshot(|it| it.lists_files).await
+    };
+    let (lease, early) = tokio::join!(stop.unless(pool.acquire(&target)), meanwhile);
     let lease = &*held.lease.insert(lease?);
     report.runs_on(lease.reference());
 
