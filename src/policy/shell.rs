@@ -80,6 +80,9 @@ impl<'a> Shell<'a> {
         };
         directory.inspect(|directory| shell.change_directory(&shell.with_home(directory)));
         shell.script(script, "");
+        if !shell.spend(0) {
+            shell.act(Kind::Unreadable, &[], "", script);
+        }
     }
 
     pub fn act(&mut self, kind: Kind, words: &[String], input: &str, source: &str) {
