@@ -70,17 +70,20 @@ fn killed_turn(world: &World, name: &str, longest: Duration, random: &mut TestRn
     let run = support::Running::start(&mut command);
     let victim = ["CLI", "host", "runtime"][random.random_range(0..3)];
     let signal = if random.random_bool(0.75) { Signal::KILL } else { Signal::TERM };
-    std::thread::sleep(longest.mul_f64(random.random_range(0.0..1.0)));
-    let binary = format!("{}/bin/{}", world.root.display(), world.agent.id);
+    // More often late than early, since most of the time is the agent's start.
+    std::thread::sleep(longest.mul_f64(random.random_range(0.0..1.0_f64).sqrt()));
+    let all = processes(world);
+    let is_supervised = |pid: &i32| {
+        let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap_or_default();
+        all.iter()
+            .any(|(id, it)| it.contains("internal-supervise") && status.contains(&format!("PPid:\t{id}\n")))
+    };
     let is_victim = |(pid, arguments): &&(i32, String)| match victim {
         "CLI" => pid.cast_unsigned() == run.child.id(),
         "host" => arguments.contains("internal-host"),
-        _ => {
-            !arguments.contains("internal-")
-                && (arguments.contains(&binary) || arguments.trim() == world.agent.id)
-        }
+        _ => is_supervised(pid),
     };
-    for (pid, _) in processes(world).iter().filter(is_victim) {
+    for (pid, _) in all.iter().filter(is_victim) {
         let _ = Pid::from_raw(*pid).map(|pid| kill_process(pid, signal));
     }
     let finished = run.finish();

@@ -106,6 +106,7 @@ async fn serve(
             accepted = listener.accept() => match accepted {
                 Ok(_) if !is_in_place() => return Ok(()),
                 Ok((stream, _)) if stream.peer_cred().is_ok_and(|peer| peer.uid() == rustix::process::geteuid().as_raw()) => {
+                    pool.index.catch_up();
                     connections.spawn(connection::serve(stream, services.clone(), peers.clone()));
                 }
                 Ok(_) => tracing::warn!("refused a connection from another user"),
@@ -121,7 +122,7 @@ async fn serve(
             _ = checks.tick() => match is_in_place() {
                 false => return Ok(()),
                 true if !pool.index.is_current() => retired.cancel(),
-                true => {}
+                true => pool.index.catch_up(),
             },
             _ = terminate.recv() => return Ok(()),
             _ = interrupt.recv() => return Ok(()),

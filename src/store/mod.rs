@@ -46,7 +46,10 @@ pub struct Index {
     pub hosts: Hosts,
     connection: Mutex<Connection>,
     end_leftovers: fn(&Path),
+    overdue: Mutex<Vec<Write>>,
 }
+
+type Write = Box<dyn Fn(&Transaction) -> rusqlite::Result<()> + Send>;
 
 impl Index {
     /// Opens the index, creating or migrating it if need be. A process must open it only once.
@@ -60,6 +63,7 @@ impl Index {
             hosts: Hosts::beside(path),
             connection: connection.into(),
             end_leftovers,
+            overdue: Mutex::default(),
         };
         index.with(|connection| {
             connection.busy_timeout(Duration::from_secs(10))?;
@@ -150,6 +154,20 @@ impl Index {
             let value = work(&transaction)?;
             transaction.commit().map(|()| value)
         })
+    }
+
+    /// For a write that ends a claim. If it fails, as on a full disk, `catch_up` tries it again.
+    fn write_in_the_end(
+        &self,
+        work: impl Fn(&Transaction) -> rusqlite::Result<()> + Send + 'static,
+    ) -> Result<()> {
+        let written = self.write(&work);
+        written
+            .inspect_err(|_| self.overdue.lock().unwrap_or_else(PoisonError::into_inner).push(Box::new(work)))
+    }
+
+    pub fn catch_up(&self) {
+        self.overdue.lock().unwrap_or_else(PoisonError::into_inner).retain(|work| self.write(work).is_err());
     }
 }
 

@@ -49,7 +49,8 @@ impl Index {
     }
 
     pub fn remove_runtime(&self, id: &str) -> Result<()> {
-        self.write(|db| db.execute("DELETE FROM runtimes WHERE id = ?", [id]).map(drop))
+        let id = id.to_owned();
+        self.write_in_the_end(move |db| db.execute("DELETE FROM runtimes WHERE id = ?", [&id]).map(drop))
     }
 
     pub fn runtimes(&self) -> Result<Vec<RuntimeRecord>> {

@@ -1,6 +1,6 @@
 //! Sessions, and which host owns each running turn.
 
-use std::path::Path;
+use std::{path::Path, sync::LazyLock};
 
 use jiff::Timestamp;
 use rusqlite::{Connection, Params, Row, named_params, params};
@@ -75,10 +75,13 @@ pub fn save(db: &Connection, session: &Session) -> rusqlite::Result<()> {
         Json(Some(session.inherited).filter(|usage| *usage != Usage::default())),
         Json(&session.worktree)
     ];
-    let places = vec!["?"; values.len()].join(", ");
-    db.prepare_cached(&format!("REPLACE INTO sessions ({COLUMNS}) VALUES ({places})"))?
-        .execute(values)
-        .map(drop)
+    static SAVE: LazyLock<String> = LazyLock::new(|| {
+        format!(
+            "REPLACE INTO sessions ({COLUMNS}) VALUES ({})",
+            vec!["?"; COLUMNS.split(',').count()].join(", ")
+        )
+    });
+    db.prepare_cached(&SAVE)?.execute(values).map(drop)
 }
 
 pub fn session(row: &Row) -> rusqlite::Result<Session> {
@@ -226,7 +229,8 @@ impl Index {
     /// Ends a claim under which no turn ran, leaving the status that `session` has.
     pub fn release_session(&self, session: &Session) -> Result<()> {
         let release = "UPDATE sessions SET status = ?, host_id = NULL WHERE id = ?";
-        self.write(|db| db.execute(release, (Text(session.status), &session.id)).map(drop))
+        let (status, id) = (session.status, session.id.clone());
+        self.write_in_the_end(move |db| db.execute(release, (Text(status), &id)).map(drop))
     }
 
     pub fn begin_turn(&self, session: &Session, runtime: &str, turn: &TurnRecord) -> Result<()> {
@@ -294,14 +298,22 @@ impl Index {
         })
     }
 
-    pub fn end_turn(&self, id: &str, turn: &TurnRecord) -> Result<()> {
-        let TurnResult { status, usage, ref error, ref files, .. } = turn.result;
-        let (code, files) = (error.as_ref().map(|error| error.code), files.len());
-        let update = "UPDATE sessions SET status = ?, error = ?, host_id = NULL, runtime_id = NULL, updated_at = ? WHERE id = ?";
-        self.write(|db| {
-            db.prepare_cached(update)?.execute((Text(status), Json(error), now(), id))?;
-            turns::update(db, turn)?;
-            timeline::append(db, id, &Moment::Ended { status, code, usage, files })
-        })
+    pub fn end_turn(&self, turn: &TurnRecord) -> Result<()> {
+        self.write(|db| end_turn(db, turn))
     }
+
+    /// For a turn whose end could not be written.
+    pub fn end_turn_later(&self, turn: TurnRecord) {
+        let _ = self.write_in_the_end(move |db| end_turn(db, &turn));
+    }
+}
+
+fn end_turn(db: &Connection, turn: &TurnRecord) -> rusqlite::Result<()> {
+    let TurnResult { status, usage, ref error, ref files, ref session_id, .. } = turn.result;
+    let (code, files) = (error.as_ref().map(|error| error.code), files.len());
+    let Some(id) = session_id else { return Ok(()) };
+    let update = "UPDATE sessions SET status = ?, error = ?, host_id = NULL, runtime_id = NULL, updated_at = ? WHERE id = ?";
+    db.prepare_cached(update)?.execute((Text(status), Json(error), now(), id))?;
+    turns::update(db, turn)?;
+    timeline::append(db, id, &Moment::Ended { status, code, usage, files })
 }

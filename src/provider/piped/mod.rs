@@ -2,6 +2,7 @@
 
 mod driver;
 mod ledger;
+mod listing;
 mod pipe;
 mod project;
 mod records;

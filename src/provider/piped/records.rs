@@ -4,7 +4,7 @@ use std::{
     collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader, Read},
-    os::unix::fs::{FileExt, MetadataExt},
+    os::unix::fs::FileExt,
     path::{Path, PathBuf},
 };
 
@@ -19,7 +19,7 @@ use crate::{
     model::{Code, Error, Patch, Result, Usage},
     provider::{
         Archive, Capability, History, Listing, MAX_ARCHIVE_BYTES, NativeSession, Program, Provider,
-        SessionFile, SessionFiles, failure,
+        SessionFiles, failure,
     },
 };
 
@@ -86,7 +86,8 @@ impl Ends<'_> {
 
     /// The last rows that hold `mark`, latest first.
     pub fn last_with(&self, mark: &'static str) -> impl Iterator<Item = Value> {
-        memmem::rfind_iter(&self.tail, mark).filter_map(|at| {
+        // The search forwards is many times faster than the one backwards.
+        memmem::find_iter(&self.tail, mark).collect::<Vec<_>>().into_iter().rev().filter_map(|at| {
             let start = memchr::memrchr(b'\n', &self.tail[..at]).map_or(0, |before| before + 1);
             parse(
                 &self.tail
@@ -134,7 +135,7 @@ pub struct Stored {
 }
 
 impl Stored {
-    fn records(&self) -> Result<&'static dyn Records> {
+    pub(super) fn records(&self) -> Result<&'static dyn Records> {
         self.provider.records.ok_or_else(|| self.lacks(Capability::History))
     }
 
@@ -142,7 +143,7 @@ impl Stored {
         capability.lacking_in(self.provider.name)
     }
 
-    fn files(&self) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
+    pub(super) fn files(&self) -> impl Iterator<Item = Result<walkdir::DirEntry, walkdir::Error>> {
         let walks = self.roots.iter().filter(|(root, _)| root.exists());
         let entries =
             walks.flat_map(|(root, depth)| walkdir::WalkDir::new(root).follow_links(true).max_depth(*depth));
@@ -161,7 +162,7 @@ impl Stored {
     }
 
     /// The error says why the file is passed over.
-    fn describe(&self, records: &dyn Records, path: &Path) -> io::Result<Option<NativeSession>> {
+    pub(super) fn describe(&self, records: &dyn Records, path: &Path) -> io::Result<Option<NativeSession>> {
         let file = File::open(path)?;
         let length = file.metadata()?.len();
         let mut tail = vec![0; length.min(TAIL_BYTES) as usize];
@@ -184,59 +185,6 @@ impl Stored {
         found
             .max_by_key(|(_, session)| session.updated_at)
             .ok_or_else(|| failure::session_lost(self.provider.name, id))
-    }
-
-    fn list(&self, known: &SessionFiles) -> Result<Listing> {
-        let (records, mut listing) = (self.records()?, Listing::default());
-        let (mut titles, mut found) = (records.titles(&self.roots), HashMap::<String, NativeSession>::new());
-        for entry in self.files() {
-            let (path, metadata) = match entry {
-                Ok(entry) => match std::fs::metadata(entry.path()) {
-                    Ok(metadata) => (entry.into_path(), metadata),
-                    Err(_) => continue,
-                },
-                Err(error) => {
-                    // What is in a folder that cannot be read is not lost.
-                    let unseen = known
-                        .iter()
-                        .filter(|(path, _)| error.path().is_some_and(|at| Path::new(path).starts_with(at)));
-                    listing.files.extend(unseen.map(|(path, file)| (path.clone(), file.clone())));
-                    listing.notes.push(format!("A folder was passed over: {error}."));
-                    continue;
-                }
-            };
-            let name = path.to_string_lossy().into_owned();
-            let before = known.get(&name);
-            let stamp = |title: Option<&String>| {
-                let title = title.map(crate::model::Digest::of).unwrap_or_default();
-                format!("{} {} {} {title}", metadata.len(), metadata.mtime(), metadata.mtime_nsec())
-            };
-            let file = match before
-                .filter(|it| it.stamp == stamp(it.id.as_ref().and_then(|id| titles.get(id))))
-            {
-                Some(unchanged) => unchanged.clone(),
-                None => match self.describe(records, &path) {
-                    Ok(None) => SessionFile { stamp: stamp(None), id: None },
-                    Ok(Some(mut session)) => {
-                        let title = titles.remove(&session.id);
-                        let file = SessionFile { stamp: stamp(title.as_ref()), id: Some(session.id.clone()) };
-                        if let Some(title) = title {
-                            (session.title, session.is_untitled) = (title, false);
-                        }
-                        if found.get(&session.id).is_none_or(|other| other.updated_at < session.updated_at) {
-                            found.insert(session.id.clone(), session);
-                        }
-                        file
-                    }
-                    Err(error) => {
-                        listing.notes.push(format!("{name} was passed over: {error}."));
-                        SessionFile { stamp: String::new(), id: before.and_then(|before| before.id.clone()) }
-                    }
-                },
-            };
-            listing.files.insert(name, file);
-        }
-        Ok(Listing { sessions: found.into_values().collect(), ..listing })
     }
 
     fn export(&self, id: &str) -> Result<Archive> {

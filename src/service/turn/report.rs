@@ -9,7 +9,7 @@ use super::{TurnRequest, Unapplied};
 use crate::{
     model::{
         Code, Decider, Decision, Denial, Digest, Error, Event, FileChange, Resolution, Result, RunningTool,
-        RuntimeRef, Session, TurnResult, Usage,
+        RuntimeRef, Session, Status, TurnResult, Usage,
     },
     policy::Finding,
     provider::{Permission, Signal},
@@ -321,10 +321,10 @@ impl<'a> Report<'a> {
             self.result.clone().ended(error.map(|error| error.clean(&self.shown)), self.began.elapsed())
         };
         let mut result = end(outcome.and_then(|()| self.require_no_refusal()).err());
-        let saved =
-            result.session_id.as_ref().map_or(Ok(()), |id| self.index.end_turn(id, &self.record(&result)));
-        if result.ok && saved.is_err() {
-            result = end(saved.err());
+        if let Some(Err(unsaved)) = self.has_started().then(|| self.index.end_turn(&self.record(&result))) {
+            // That is also what the index will say if this host ends before it can write.
+            result = TurnResult { status: Status::Interrupted, ..end(Some(unsaved)) };
+            self.index.end_turn_later(self.record(&result));
         }
         let exit = result.error.as_ref().map_or(0, |error| error.code.exit());
         tracing::info!(
