@@ -12,7 +12,7 @@ const MOST_THREADS: usize = 8;
 
 enum Seen<'a> {
     Unchanged(&'a SessionFile),
-    Read(Metadata, io::Result<Option<NativeSession>>),
+    Read(Metadata, io::Result<Option<Box<NativeSession>>>),
 }
 
 fn stamp(file: &Metadata, title: Option<&String>) -> String {
@@ -31,7 +31,9 @@ impl Stored {
             };
             Some(match known.get(name).filter(is_unchanged) {
                 Some(before) => Seen::Unchanged(before),
-                None => Seen::Read(metadata, self.describe(records, name.as_ref())),
+                None => {
+                    Seen::Read(metadata, self.describe(records, name.as_ref()).map(|it| it.map(Box::new)))
+                }
             })
         };
         let (seen, mut found) = (in_parallel(&paths, look_at), HashMap::<String, NativeSession>::new());
@@ -49,7 +51,7 @@ impl Stored {
                         (session.title, session.is_untitled) = (title.clone(), false);
                     }
                     if found.get(&session.id).is_none_or(|other| other.updated_at < session.updated_at) {
-                        found.insert(session.id.clone(), session);
+                        found.insert(session.id.clone(), *session);
                     }
                     file
                 }
