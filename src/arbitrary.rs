@@ -1,6 +1,9 @@
 //! What the property tests share. `tasks/fuzz` gives them other seeds.
 
-use proptest::{prelude::*, sample::select, test_runner::RngSeed};
+use proptest::{
+    prelude::*,
+    test_runner::{RngSeed, TestRng},
+};
 use serde_json::Value;
 
 pub fn seeded(cases: u32) -> ProptestConfig {
@@ -14,23 +17,26 @@ pub fn json_for(sources: &[&'static str]) -> impl Strategy<Value = Value> + use<
         !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_/$.-".contains(c))
     };
     let words: Vec<_> = literals.filter(is_word).collect();
-    let odd = select(
-        &["", "项😀", "/a/../b", "@@ -1 +1 @@\n-a\n+项", "2027-01-02T03:04:05Z", "data:;base64,项", "ses_a"]
-            [..],
-    );
-    let leaf = prop_oneof![
-        8 => select(words.clone()).prop_map(Value::from),
-        2 => odd.prop_map(Value::from),
-        1 => select(&[0, 1, 401, u64::MAX][..]).prop_map(Value::from),
-        1 => select(&[-1.0, 1e300][..]).prop_map(Value::from),
-        1 => any::<bool>().prop_map(Value::from),
-    ];
-    let object = |values: BoxedStrategy<Value>, size| {
-        prop::collection::vec((select(words.clone()), values), size).prop_map(Value::from_iter)
+    Just(()).prop_perturb(move |(), mut random| object(&words, &[50, 20, 10], &mut random))
+}
+
+/// `sizes` has the number of fields at each depth.
+fn object(words: &[&str], sizes: &[usize], random: &mut TestRng) -> Value {
+    const ODD: [&str; 7] =
+        ["", "项😀", "/a/../b", "@@ -1 +1 @@\n-a\n+项", "2027-01-02T03:04:05Z", "data:;base64,项", "ses_a"];
+    let Some((size, deeper)) = sizes.split_first() else { return Value::Null };
+    let field = |_| {
+        let [kind, key, word] = [20, words.len(), words.len()].map(|count| random.random_range(0..count));
+        let value = match kind {
+            0..4 => object(words, deeper, random),
+            4..6 => (0..word % 3).map(|_| object(words, deeper, random)).collect(),
+            6..8 => ODD[word % ODD.len()].into(),
+            8 => [0, 1, 401, u64::MAX][word % 4].into(),
+            9 => [-1.0, 1e300][word % 2].into(),
+            10 => (word % 2 == 0).into(),
+            _ => words[word].into(),
+        };
+        (words[key], value)
     };
-    let inner = [10, 20].into_iter().fold(leaf.clone().boxed(), |below, size| {
-        let list = prop::collection::vec(object(below.clone(), size), 0..3).prop_map(Value::from);
-        prop_oneof![4 => leaf.clone(), 2 => object(below, size), 1 => list].boxed()
-    });
-    object(inner, 50)
+    (0..*size).map(field).collect()
 }

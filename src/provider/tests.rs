@@ -23,7 +23,7 @@ fn is_read_safely(provider: &dyn Provider, mut archive: Value) -> bool {
 }
 
 proptest! {
-    #![proptest_config(seeded(12))]
+    #![proptest_config(seeded(40))]
 
     #[test]
     fn any_opencode_export_is_read(

@@ -24,6 +24,7 @@ pub struct Snapshot {
 
 #[derive(Default)]
 struct State {
+    /// Or a commit that has it.
     tree: String,
     head: Option<String>,
     /// Sorted as paths.
@@ -92,13 +93,21 @@ impl Snapshot {
             "--porcelain=2",
             "-z",
             "--no-renames",
+            "--branch",
+            "--no-ahead-behind",
             "--untracked-files=all",
             "--ignored=matching",
             "--ignore-submodules=none",
         ];
-        let (status, head) = tokio::join!(self.run(&status), self.run(&["rev-parse", "HEAD"]));
-        let status = status?;
+        let status = self.run(&status).await?;
         let listed = |mark| status.split('\0').filter_map(move |entry| entry.strip_prefix(mark));
+        let head = listed("# branch.oid ").find(|id| *id != "(initial)").map(String::from);
+        let mut ignored: Vec<_> = listed("! ").map(String::from).collect();
+        ignored.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
+        let is_clean = status.split_terminator('\0').all(|entry| entry.starts_with(['#', '!']));
+        if let Some(commit) = head.clone().filter(|_| is_clean && self.before.tree.is_empty()) {
+            return Ok(State { tree: commit, head, ignored, dirty: String::new() });
+        }
         // An untracked folder is listed only if it is a repository. With an entry under it, git adds its files.
         for nested in listed("? ").filter(|path| path.ends_with('/')) {
             let blob = self.run(&["hash-object", "-w", "/dev/null"]).await?;
@@ -114,8 +123,6 @@ impl Snapshot {
         }
         self.run(&["add", "--all"]).await?;
         // What was ignored before is the user's own, even if the turn has edited `.gitignore`.
-        let mut ignored: Vec<_> = listed("! ").map(String::from).collect();
-        ignored.sort_by(|a, b| Path::new(a).cmp(Path::new(b)));
         if self.before.ignored != ignored && !self.before.ignored.is_empty() {
             let paths =
                 format!("--pathspec-from-file={}", self.scratch_file(&self.before.ignored.join("\0"))?);
@@ -123,7 +130,7 @@ impl Snapshot {
         }
         let dirty = listed("1 ")
             .filter(|entry| entry.get(3..7).is_some_and(|flags| flags.starts_with('S') && flags != "S..."));
-        Ok(State { tree: self.run(&["write-tree"]).await?, head: head.ok(), ignored, dirty: dirty.collect() })
+        Ok(State { tree: self.run(&["write-tree"]).await?, head, ignored, dirty: dirty.collect() })
     }
 
     /// What has changed, with paths from the workspace where they are in it.
