@@ -35,6 +35,8 @@ pub enum Signal {
         subagent: bool,
         /// It only waits for a subagent, so a model's silence still counts meanwhile.
         delegates: bool,
+        /// An id that marks the processes of this session's tools, in their environment.
+        mark: Option<String>,
     },
     ToolFinished {
         id: u32,

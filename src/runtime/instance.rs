@@ -1,6 +1,11 @@
 //! One runtime: who uses it, and its life from start to stop.
 
-use std::{collections::HashMap, path::PathBuf, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
@@ -52,8 +57,8 @@ pub struct Usage {
 #[derive(Clone)]
 pub struct Tenant {
     pub workspace: PathBuf,
-    /// The agent's session, from the moment that it runs a tool.
-    pub tool_session: Option<String>,
+    /// What marks its tools' processes, from the moment that it runs one.
+    pub tool_marks: Option<BTreeSet<String>>,
 }
 
 pub struct Workspace {

@@ -16,6 +16,7 @@ use super::{
     Pool, Source, Target,
     instance::{Instance, Tenant, Workspace},
     launch::Live,
+    tree::Place,
 };
 use crate::{
     model::{Code, Error, Result, RuntimeRecord, RuntimeRef, Stop},
@@ -59,7 +60,7 @@ impl Lease {
         static SEATS: AtomicU64 = AtomicU64::new(0);
         let (number, workspace) = (SEATS.fetch_add(1, Ordering::Relaxed), target.workspace.clone());
         instance.usage.send_modify(|usage| {
-            usage.tenants.insert(number, Tenant { workspace: workspace.clone(), tool_session: None });
+            usage.tenants.insert(number, Tenant { workspace: workspace.clone(), tool_marks: None });
             usage.keep_alive = target.keep_alive;
             if let Source::Managed(managed) = &target.source {
                 let unseen = Workspace { digest: managed.workspace_digest.clone(), catalog: None };
@@ -158,31 +159,38 @@ impl Lease {
         pool.index.save_runtime(&record).map(|()| record)
     }
 
-    pub fn runs_tools_in(&self, session: &str) {
+    pub fn runs_tool(&self, mark: Option<String>) {
         self.seat.instance.usage.send_modify(|usage| {
-            usage
-                .tenants
-                .entry(self.seat.number)
-                .and_modify(|tenant| tenant.tool_session = Some(session.into()));
+            let tenant = usage.tenants.entry(self.seat.number);
+            tenant.and_modify(|tenant| tenant.tool_marks.get_or_insert_default().extend(mark));
         });
     }
 
     /// Ends what this turn's tools left running, and says how many processes that was. One that could
     /// be another running turn's is left for that turn's end.
-    pub async fn end_strays(&self) -> usize {
+    pub async fn end_strays(&self, was_cut_short: bool) -> usize {
         let mut own = None;
         self.seat.instance.usage.send_modify(|usage| {
-            own = usage.tenants.get_mut(&self.seat.number).and_then(|tenant| tenant.tool_session.take());
+            own = usage.tenants.get_mut(&self.seat.number).and_then(|tenant| tenant.tool_marks.take());
         });
         let (Some(own), Some(tree)) = (own, self.live.tree.clone()) else { return 0 };
         if self.seat.instance.gone.is_cancelled() {
             return 0;
         }
         let (usage, workspace) = (self.seat.instance.usage.subscribe(), self.workspace.clone());
-        let spare = move |environment: &[OsString]| {
-            usage.borrow().tenants.values().any(|other| could_be_theirs(environment, &own, &workspace, other))
+        // A server can report a tool as stopped while it still runs. Other agents end with their turn.
+        let has_unmarked_shells = was_cut_short && own.is_empty() && self.live.url.is_some();
+        let is_stray = move |place, environment: &[OsString]| {
+            let tenants = &usage.borrow().tenants;
+            let is_theirs = |other| could_be_theirs(environment, &workspace, other);
+            match place {
+                _ if variables(environment).any(|(_, value)| own.contains(value)) => true,
+                Place::Detached => !tenants.values().any(is_theirs),
+                Place::Shell => has_unmarked_shells && tenants.len() == 1,
+                Place::Below => false,
+            }
         };
-        tokio::task::spawn_blocking(move || tree.end_strays(spare)).await.unwrap_or_default()
+        tokio::task::spawn_blocking(move || tree.end_strays(is_stray)).await.unwrap_or_default()
     }
 
     /// Returns once the runtime has stopped, if this was its last use.
@@ -197,20 +205,16 @@ impl Lease {
     }
 }
 
-/// Judges a detached process by what it inherited: a session's id, which only some agents give, and
-/// else the folder that its shell was in.
-fn could_be_theirs(
-    environment: &[OsString],
-    own_session: &str,
-    own_workspace: &Path,
-    other: &Tenant,
-) -> bool {
-    let variables = || environment.iter().filter_map(|entry| entry.to_str()?.split_once('='));
-    let began_in =
-        |dir: &Path| variables().any(|(name, value)| name == "PWD" && Path::new(value).starts_with(dir));
-    other.tool_session.is_some()
-        && !variables().any(|(_, value)| value == own_session)
-        && (began_in(&other.workspace) || !began_in(own_workspace))
+fn variables(environment: &[OsString]) -> impl Iterator<Item = (&str, &str)> {
+    environment.iter().filter_map(|entry| entry.to_str()?.split_once('='))
+}
+
+/// Judges a process that has no mark of ours by the folder that its shell was in.
+fn could_be_theirs(environment: &[OsString], own_workspace: &Path, other: &Tenant) -> bool {
+    let began_in = |dir: &Path| {
+        variables(environment).any(|(name, value)| name == "PWD" && Path::new(value).starts_with(dir))
+    };
+    other.tool_marks.is_some() && (began_in(&other.workspace) || !began_in(own_workspace))
 }
 
 #[cfg(test)]
@@ -222,17 +226,16 @@ mod tests {
         for (environment, their_workspace, they_ran_tools, is_spared) in [
             ("PWD=/ours", "/ours", true, true),
             ("PWD=/ours", "/ours", false, false),
-            ("PWD=/ours SESSION=own", "/ours", true, false),
             ("PWD=/ours/src", "/theirs", true, false),
             ("PWD=/tmp", "/theirs", true, true),
         ] {
             let environment: Vec<_> = environment.split(' ').map(OsString::from).collect();
             let other = Tenant {
                 workspace: their_workspace.into(),
-                tool_session: they_ran_tools.then(|| "other".into()),
+                tool_marks: they_ran_tools.then(Default::default),
             };
             assert_eq!(
-                could_be_theirs(&environment, "own", Path::new("/ours"), &other),
+                could_be_theirs(&environment, Path::new("/ours"), &other),
                 is_spared,
                 "{environment:?}"
             );

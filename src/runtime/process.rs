@@ -92,7 +92,7 @@ impl Process {
             Some(code) => format!("exited with code {code}"),
             None => {
                 let tree = Tree { marker: self.marker.clone(), supervisor: None, agent: None };
-                let _ = tokio::task::spawn_blocking(move || tree.end_strays(|_| false)).await;
+                let _ = tokio::task::spawn_blocking(move || tree.end()).await;
                 "lost its supervisor".into()
             }
         }

@@ -62,7 +62,7 @@ pub fn run(umask: u32, program: OsString, args: Vec<OsString>) -> io::Result<u8>
     AGENT_ENDED.store(true, Ordering::SeqCst);
     if reap() || !SUPERVISOR_ADOPTS {
         let marker = std::env::var(MARKER).unwrap_or_default();
-        Tree { marker, supervisor: Some(std::process::id()), agent: None }.end_strays(|_| false);
+        Tree { marker, supervisor: Some(std::process::id()), agent: None }.end();
         reap();
     }
     Ok(status.exit_status().or(status.terminating_signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)

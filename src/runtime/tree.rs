@@ -69,7 +69,7 @@ impl Leftovers {
 
     pub fn end(self) {
         for marker in self.0.into_keys() {
-            Tree { marker, supervisor: None, agent: None }.end_strays(|_| false);
+            Tree { marker, supervisor: None, agent: None }.end();
         }
     }
 }
@@ -82,18 +82,29 @@ pub struct Tree {
     pub agent: Option<u32>,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// It no longer descends from the agent.
+    Detached,
+    /// The agent's child, in a session of its own, as a tool's shell is.
+    Shell,
+    Below,
+}
+
 impl Tree {
-    /// Ends each of the runtime's processes that no longer descends from the agent, unless `spare`
-    /// holds for its environment. Returns how many there were.
-    pub fn end_strays(&self, spare: impl Fn(&[OsString]) -> bool) -> usize {
+    pub fn end(&self) {
+        self.end_strays(|_, _| true);
+    }
+
+    /// `is_stray` gets each process's place and environment. Returns how many it ended.
+    pub fn end_strays(&self, is_stray: impl Fn(Place, &[OsString]) -> bool) -> usize {
         let (began, mut ended) = (Instant::now(), Vec::new());
         // Looks again each round, because a process can fork while it is being ended.
         while began.elapsed() < 3 * GRACE {
             let Ok(mut system) = System::new() else { break };
-            let strays = self.strays(&mut system);
-            let strays =
-                strays.iter().filter_map(|pid| system.process(*pid)).filter(|stray| !spare(stray.environ()));
-            let strays: Vec<_> = strays.collect();
+            let members = self.members(&mut system);
+            let stray = |(pid, place)| system.process(pid).filter(|it| is_stray(place, it.environ()));
+            let strays: Vec<_> = members.into_iter().filter_map(stray).collect();
             // A process that is exiting has lost its environment, and with it the marker.
             let is_exiting =
                 |pid: &Pid| system.process(*pid).is_some_and(|it| it.status() != ProcessStatus::Zombie);
@@ -113,7 +124,8 @@ impl Tree {
         ended.len()
     }
 
-    fn strays(&self, system: &mut System) -> Vec<Pid> {
+    /// Each process but the supervisor and the agent.
+    fn members(&self, system: &mut System) -> Vec<(Pid, Place)> {
         let plain = ProcessRefreshKind::nothing().without_tasks();
         let with_environment = plain.with_environ(UpdateKind::Always);
         let needs_marker = !SUPERVISOR_ADOPTS || self.supervisor.is_none();
@@ -124,17 +136,23 @@ impl Tree {
         );
         let marker = OsString::from(format!("{MARKER}={}", self.marker));
         let is = |process: &Process, pid: Option<u32>| Some(process.pid().as_u32()) == pid;
-        let is_stray = |process: &&Process| {
-            let line = std::iter::successors(Some(*process), |process| system.process(process.parent()?));
+        let member = |process: &Process| {
+            let line = std::iter::successors(Some(process), |process| system.process(process.parent()?));
             let line = || line.clone().take(system.processes().len());
-            process.status() != ProcessStatus::Zombie
+            let is_member = process.status() != ProcessStatus::Zombie
                 && !is(process, self.supervisor)
-                && !line().any(|ancestor| is(ancestor, self.agent))
-                && line()
-                    .any(|ancestor| is(ancestor, self.supervisor) || ancestor.environ().contains(&marker))
+                && !is(process, self.agent)
+                && line().any(|above| is(above, self.supervisor) || above.environ().contains(&marker));
+            let place = || match line().position(|above| is(above, self.agent)) {
+                None => Place::Detached,
+                Some(1) if process.session_id() == Some(process.pid()) => Place::Shell,
+                Some(_) => Place::Below,
+            };
+            is_member.then(|| (process.pid(), place()))
         };
-        let strays: Vec<_> = system.processes().values().filter(is_stray).map(Process::pid).collect();
-        system.refresh_processes_specifics(ProcessesToUpdate::Some(&strays), true, with_environment);
-        strays
+        let members: Vec<_> = system.processes().values().filter_map(member).collect();
+        let pids: Vec<_> = members.iter().map(|(pid, _)| *pid).collect();
+        system.refresh_processes_specifics(ProcessesToUpdate::Some(&pids), true, with_environment);
+        members
     }
 }

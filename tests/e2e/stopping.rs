@@ -7,6 +7,7 @@ use crate::{
 
 on_both![
     the_timeout_stops_a_working_turn,
+    a_tool_that_ignores_the_stop_is_gone_when_the_run_ends,
     stopping_a_runtime_interrupts_its_turn,
     another_turns_background_process_is_left_alone,
 ];
@@ -17,6 +18,19 @@ fn the_timeout_stops_a_working_turn(world: &mut World) {
     world.fails(run.finish(), 12, "TIMEOUT");
     assert!(!is_alive(tool));
     resumes(world);
+}
+
+fn a_tool_that_ignores_the_stop_is_gone_when_the_run_ends(world: &mut World) {
+    let stubborn = || shell(&format!("trap '' TERM; {LONG_COMMAND}"));
+    for step in [stubborn(), subagent(&world.model.script([stubborn()]))] {
+        let _ = std::fs::remove_file(world.workspace.join("tool.pid"));
+        let run = world.start(&["run", "--json", &world.model.script([step])]);
+        let tool = world.pid_in("tool.pid");
+        run.signal(Signal::INT);
+        let finished = run.finish();
+        assert!(!is_alive(tool));
+        world.ends(finished, 130, "aborted", Some("SIGINT"));
+    }
 }
 
 fn stopping_a_runtime_interrupts_its_turn(world: &mut World) {

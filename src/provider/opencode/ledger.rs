@@ -35,6 +35,8 @@ pub struct ToolCall<'a> {
     pub input: Option<&'a Value>,
     pub metadata: &'a Value,
     pub state: ToolState<'a>,
+    /// Its processes have the session's id in their environment.
+    pub is_marked: bool,
 }
 
 pub enum ToolState<'a> {
@@ -47,6 +49,7 @@ pub enum ToolState<'a> {
 /// One model call.
 #[derive(Default)]
 struct Step {
+    session: String,
     in_subagent: bool,
     is_summary: bool,
     /// Its text is for the user: it is the root session's, and no summary.
@@ -147,7 +150,10 @@ impl Ledger {
         }
         let (in_subagent, is_summary) = (session != self.sessions[0], agent == "compaction");
         let shown = !in_subagent && !is_summary && !self.muted;
-        self.steps.insert(id.into(), Step { in_subagent, is_summary, shown, ..Step::default() });
+        self.steps.insert(
+            id.into(),
+            Step { session: session.into(), in_subagent, is_summary, shown, ..Step::default() },
+        );
         self.requests.step_started(id, agent);
         if self.requests.interception.unseen.iter().any(|name| in_subagent && name == agent)
             && self.is_new(format!("unseen {agent}"))
@@ -320,6 +326,7 @@ impl Ledger {
                 summary,
                 subagent,
                 delegates,
+                mark: call.is_marked.then(|| step.session.clone()),
             });
         }
         tool.finished = !is_running;

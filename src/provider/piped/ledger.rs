@@ -93,7 +93,14 @@ impl Ledger {
             self.started_tools += 1;
             self.running_tools.insert(call.into(), self.started_tools);
             let (id, delegates) = (self.started_tools, tool == tools::SUBAGENT);
-            self.send(Signal::ToolStarted { id, tool: tool.into(), summary, subagent, delegates });
+            self.send(Signal::ToolStarted {
+                id,
+                tool: tool.into(),
+                summary,
+                subagent,
+                delegates,
+                mark: None,
+            });
         }
     }
 

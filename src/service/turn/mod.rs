@@ -102,7 +102,7 @@ pub async fn run(
     let failure = outcome.as_ref().err().map(|error| error.code);
     timer.inspect(|timer| timer.abort());
     if let Some(lease) = &held.lease {
-        let strays = lease.end_strays().await;
+        let strays = lease.end_strays(failure.is_some()).await;
         if strays > 0 {
             report.notice(&format!("Processes that the turn left running were stopped: {strays}."));
         }

@@ -89,7 +89,6 @@ impl Rounds<'_> {
         report: &mut Report<'_>,
     ) -> Result<()> {
         let Turn { lease, limits, .. } = self.turn;
-        let session = conversation.session_id().to_owned();
         // Its own, since the turn can go on after this prompt has been stopped.
         let stop = Stop::default();
         let ((signals, mut signalled), (respond, responses)) =
@@ -115,8 +114,8 @@ impl Rounds<'_> {
                     if let Err(reason) = self.budget.observe(&signal).and(watchdog.observe(&signal)) {
                         stop.request(reason);
                     }
-                    if matches!(signal, Signal::ToolStarted { .. }) {
-                        lease.runs_tools_in(&session);
+                    if let Signal::ToolStarted { mark, .. } = &signal {
+                        lease.runs_tool(mark.clone());
                     }
                     match signal {
                         Signal::Request(request) if is_going => approvals.consider(request, report),
@@ -142,8 +141,8 @@ impl Rounds<'_> {
         approvals.withdraw(None, report);
         while let Ok(signal) = signalled.try_recv() {
             self.budget.observe(&signal).unwrap_or_else(|reason| stop.request(reason));
-            if matches!(signal, Signal::ToolStarted { .. }) {
-                lease.runs_tools_in(&session);
+            if let Signal::ToolStarted { mark, .. } = &signal {
+                lease.runs_tool(mark.clone());
             }
             report.signal(signal);
         }

@@ -156,6 +156,7 @@ impl Turn {
                 name: Some(&part.tool),
                 input: Some(&part.state.input),
                 metadata: &part.state.metadata,
+                is_marked: false,
                 state: match part.state.status.as_str() {
                     "running" => ledger::ToolState::Running,
                     "completed" => ledger::ToolState::Succeeded { output: "" },

@@ -43,6 +43,7 @@ pub struct Turn {
     /// Counted while the session looks idle with no end in sight.
     idle_looks: Option<u8>,
     outcome: Option<Result<()>>,
+    has_run_tools: bool,
     has_background_work: bool,
     /// Per session. A compaction's event names no message, so it is known by its number.
     compactions: HashMap<String, usize>,
@@ -58,6 +59,7 @@ impl Turn {
             replied: false,
             idle_looks: None,
             outcome: None,
+            has_run_tools: false,
             has_background_work: false,
             compactions: HashMap::new(),
         }
@@ -138,6 +140,7 @@ impl Turn {
                         input,
                         metadata: &event.metadata,
                         state,
+                        is_marked: true,
                     },
                     ledger,
                 );
@@ -160,6 +163,7 @@ impl Turn {
     }
 
     fn tool(&mut self, call: ToolCall, ledger: &mut Ledger) {
+        self.has_run_tools = true;
         self.has_background_work |=
             matches!(call.state, ledger::ToolState::Succeeded { .. }) && call.metadata["status"] == "running";
         ledger.tool(call);
@@ -181,7 +185,16 @@ impl Turn {
                     _ => ledger::ToolState::Announced,
                 };
                 self.tool(
-                    ToolCall { step: &message.id, id, call: id, name: Some(name), input, metadata, state },
+                    ToolCall {
+                        step: &message.id,
+                        id,
+                        call: id,
+                        name: Some(name),
+                        input,
+                        metadata,
+                        state,
+                        is_marked: true,
+                    },
                     ledger,
                 );
             } else if !text.is_empty() {
@@ -391,6 +404,9 @@ impl driver::Turn for Turn {
                 ledger.send(Signal::Notice(format!("Background jobs stopped with the turn: {ended}.")));
             }
             self.reconcile(ledger).await?;
+        } else if self.has_run_tools && !matches!(self.outcome, Some(Ok(()))) {
+            // An interrupt misses a shell that is just starting.
+            self.end_background_work(ledger).await?;
         }
         // What stays in the inbox would be sent with the session's next prompt.
         if self.has_background_work || (self.stage == Stage::Queued) {
