@@ -18,7 +18,10 @@ pub enum Transport {
     Child(&'static dyn Child),
 }
 
+#[derive(Default)]
 pub struct Launch {
+    /// What to run in the place of the agent's command, if that is only a launcher.
+    pub program: Option<PathBuf>,
     pub args: Vec<String>,
     pub env: Variables,
     /// A file that the first start creates, which two starts must not do at once.
@@ -83,6 +86,7 @@ pub trait Child: Sync {
 
 #[derive(Clone, Copy)]
 pub struct Start<'a> {
+    pub binary: &'a Path,
     pub version: &'a Version,
     pub env: &'a Variables,
     pub workspace: &'a Path,

@@ -45,6 +45,7 @@ pub async fn start(plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
 
 async fn start_child(child: &'static dyn Child, plan: Plan<'_>, slot: &mut Option<Process>) -> Result<Live> {
     let start = Start {
+        binary: &plan.managed.binary,
         version: plan.version,
         env: &plan.target.env,
         workspace: &plan.target.workspace,

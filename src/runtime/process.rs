@@ -48,7 +48,8 @@ impl Process {
             Transport::Child(_) => (None, &*plan.target.workspace),
         };
         let mut command = Command::new(plan.executable);
-        command.args([supervisor::COMMAND, &plan.managed.umask.to_string(), "--"]).arg(&plan.managed.binary);
+        command.args([supervisor::COMMAND, &plan.managed.umask.to_string(), "--"]);
+        command.arg(launch.program.as_ref().unwrap_or(&plan.managed.binary));
         command.args(&plan.managed.args).args(&launch.args).env_clear().envs(&launch.env);
         command
             .env(MARKER, plan.marker)

@@ -92,6 +92,16 @@ fn the_guard_fails_closed_on_gemini() {
 }
 
 #[test]
+fn codex_starts_without_its_launcher_and_finds_its_own_tools() {
+    let world = World::new(Agent::CODEX);
+    let node = world.root.join("bin/node");
+    fs::remove_file(&node).unwrap();
+    std::os::unix::fs::symlink(crate::support::agents::which("false"), node).unwrap();
+    world.run(&["run", &world.model.script([shell("command -v rg > found"), say("Done.")])]).exits(0);
+    assert!(world.read("found").contains("codex-path/rg"));
+}
+
+#[test]
 fn the_guard_fails_closed_on_codex() {
     let world = World::new(Agent::CODEX);
     let gate = Gate::default();

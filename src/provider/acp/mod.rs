@@ -75,7 +75,7 @@ impl Protocol for Acp {
     fn launch(&self, start: Start) -> Result<Launch> {
         let mut env = start.env.clone();
         env.extend(self.env.iter().map(|(name, value)| (name.to_string(), value.to_string())));
-        Ok(Launch { args: self.args.iter().map(|arg| arg.to_string()).collect(), env, creates: None })
+        Ok(Launch { args: self.args.iter().map(|arg| arg.to_string()).collect(), env, ..Launch::default() })
     }
 
     async fn greet(&self, pipe: &mut Pipe, start: Start<'_>) -> Result<Box<dyn Dialect>> {

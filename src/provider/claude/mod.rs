@@ -122,7 +122,7 @@ impl Protocol for StreamJson {
         // While it plans, it would have a model approve commands instead of asking.
         let settings = json!({ "env": { STATE_EVENTS: "1" }, "useAutoModeDuringPlan": false });
         args.push(format!("--settings={settings}"));
-        Ok(Launch { args, env: start.env.clone(), creates: None })
+        Ok(Launch { args, env: start.env.clone(), ..Launch::default() })
     }
 
     async fn greet(&self, pipe: &mut Pipe, start: Start<'_>) -> Result<Box<dyn Dialect>> {

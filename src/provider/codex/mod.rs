@@ -6,6 +6,11 @@ pub mod hook;
 mod requests;
 mod turn;
 
+use std::{
+    env::consts::{ARCH, OS},
+    path::{Path, PathBuf},
+};
+
 use async_trait::async_trait;
 use serde_json::{Value, json};
 
@@ -15,7 +20,10 @@ use super::{
     Launch, Package, Start, failure,
     piped::{Dialect, Layout, Loose, Pipe, Piped, Project, Protocol, folder},
 };
-use crate::model::{Result, Usage};
+use crate::{
+    config::files,
+    model::{Result, Usage},
+};
 
 const HARMLESS: &[&str] = &[
     "model",
@@ -69,7 +77,7 @@ impl Protocol for AppServer {
             args = ["-c", &hook, "--disable", "unified_exec_tty"].map(String::from).into();
         }
         args.push("app-server".into());
-        Ok(Launch { args, env: start.env.clone(), creates: None })
+        Ok(Launch { program: behind_launcher(start.binary), args, env: start.env.clone(), creates: None })
     }
 
     async fn greet(&self, pipe: &mut Pipe, start: Start<'_>) -> Result<Box<dyn Dialect>> {
@@ -84,11 +92,7 @@ impl Protocol for AppServer {
         let (listed, command) = (pipe.call("hooks/list", json!({})).await?, hook::command(start)?);
         let found = &listed["data"][0];
         if let Some(error) = found["errors"].items().first() {
-            return Err(crate::config::files::invalid(
-                "Codex",
-                error["message"].text(),
-                "Correct its config.",
-            ));
+            return Err(files::invalid("Codex", error["message"].text(), "Correct its config."));
         }
         let ours =
             found["hooks"].items().iter().find(|hook| hook["command"] == command && hook["enabled"] == true);
@@ -97,6 +101,22 @@ impl Protocol for AppServer {
         let trust = json!({ "hooks.state": { ours["key"].text(): { "trusted_hash": ours["currentHash"] } } });
         Ok(Box::new(Turn::new(Some(Hook::listen(start.socket, pipe)?), trust)))
     }
+}
+
+/// npm's `codex` starts Node.js only to find this program, which takes a fifth of a short turn.
+fn behind_launcher(binary: &Path) -> Option<PathBuf> {
+    let launcher = binary.canonicalize().ok().filter(|path| path.ends_with("@openai/codex/bin/codex.js"))?;
+    let (system, target) =
+        if OS == "macos" { ("darwin", "apple-darwin") } else { (OS, "unknown-linux-musl") };
+    let processor = if ARCH == "aarch64" { "arm64" } else { "x64" };
+    let program = format!("node_modules/@openai/codex-{system}-{processor}/vendor/{ARCH}-{target}/bin/codex");
+    // Where Node.js would look: inside the package, and then beside it.
+    launcher
+        .ancestors()
+        .skip(2)
+        .take(4)
+        .map(|folder| folder.join(&program))
+        .find(|path| files::is_program(path))
 }
 
 /// Its input includes what was cached, and its output includes reasoning.

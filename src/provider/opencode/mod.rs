@@ -196,7 +196,7 @@ impl super::Server for OpenCode {
         if let Some(places) = listen.interception {
             setup::interception::install(&mut env, archive::Generation::of(version), places, listen.folder)?;
         }
-        Ok(Launch { args, creates: Some(Folders::new(&env).database), env })
+        Ok(Launch { args, creates: Some(Folders::new(&env).database), env, program: None })
     }
 
     /// Not on 2, where the model can pick any other model for a subagent.

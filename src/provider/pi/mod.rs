@@ -22,7 +22,7 @@ use crate::{
     model::{Change, Digest, Result, Usage},
 };
 
-const EXTENSION: &str = include_str!("../../../assets/pi/guard-extension.js");
+const EXTENSION: &str = include_str!("../../../assets/pi/guard-extension.cjs");
 const HARMLESS: &[&str] =
     &["$schema", "theme", "defaultModel", "defaultThinkingLevel", "compaction", "hideThinkingBlock"];
 
@@ -64,13 +64,13 @@ impl Protocol for Rpc {
         args.extend(start.session().into_iter().flat_map(|id| ["--session".into(), id.into()]));
         // Pi does not start if an extension fails to load.
         if start.is_guarded {
-            let file = start.folder.join(format!("pi-guard-{}.js", &Digest::of(EXTENSION)[..12]));
+            let file = start.folder.join(format!("pi-guard-{}.cjs", &Digest::of(EXTENSION)[..12]));
             if std::fs::read(&file).ok().is_none_or(|content| content != EXTENSION.as_bytes()) {
                 files::replace(&file, EXTENSION.as_bytes())?;
             }
             args.extend(["--extension".into(), file.display().to_string()]);
         }
-        Ok(Launch { args, env: start.env.clone(), creates: None })
+        Ok(Launch { args, env: start.env.clone(), ..Launch::default() })
     }
 
     async fn greet(&self, pipe: &mut Pipe, start: Start<'_>) -> Result<Box<dyn Dialect>> {

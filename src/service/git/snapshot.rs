@@ -48,9 +48,9 @@ impl Snapshot {
     pub async fn take(git: &Git, workspace: &Path, folder: &Path) -> Result<Self> {
         let top = files::git_root(workspace).unwrap_or(workspace).to_owned();
         let scratch = tempfile::Builder::new().prefix("snapshot-").tempdir_in(folder)?;
-        let own =
-            async |name| Result::<_>::Ok(top.join(git.run(&top, &["rev-parse", "--git-path", name]).await?));
-        let (index, objects) = tokio::try_join!(own("index"), own("objects"))?;
+        let own = git.run(&top, &["rev-parse", "--git-path", "index", "--git-path", "objects"]).await?;
+        let (beside_index, objects) = own.split_once("index\n").unwrap_or_default();
+        let (index, objects) = (top.join(beside_index).join("index"), top.join(objects));
         let copy = scratch.path().join("index");
         // The copy spares hashing unchanged files. Its time tells git which entries it may believe.
         if let Ok(modified) = index.metadata().and_then(|index| index.modified()) {
