@@ -60,7 +60,8 @@ pub async fn run(Options { index, id, private }: Options) -> Result<()> {
         services.work.spawn(async move { timeout(CHECK_EVERY, peers.retire_all_but(&id)).await });
     }
     let mut connections = JoinSet::new();
-    tracing::info!("host {id} is ready");
+    // Not at `info`: the first line compiles the redactor's patterns, which the client would wait for.
+    tracing::debug!("host {id} is ready");
     let served = serve(listener, &socket, &services, &peers, &mut connections).await;
     let _ = std::fs::remove_file(&socket);
     services.turns.stop_all(&Error::new(

@@ -137,6 +137,11 @@ impl Index {
         self.path.metadata().is_ok_and(|file| file.ino() == self.inode)
     }
 
+    /// The first write starts SQLite's log and waits for the disk. This one changes nothing.
+    pub fn prepare(&self) {
+        let _ = self.with(|db| db.pragma_update(None, "application_id", APPLICATION_ID));
+    }
+
     /// Reads every page.
     pub fn verify(&self) -> Result<()> {
         let verdict: String = self.with(|db| db.query_row("PRAGMA quick_check(1)", [], |row| row.get(0)))?;

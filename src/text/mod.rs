@@ -61,9 +61,9 @@ impl Cleaner {
         Self { redactor: Some(Arc::new(Redactor::new(secrets))) }
     }
 
-    /// Compiles the patterns, which the first text would else wait for.
+    /// Compiles the patterns that any stream needs, which its first text would else wait for.
     pub fn prepare() {
-        Self::new([]).stream().push("token");
+        Self::new([]).stream().push("any");
     }
 
     /// This cleaner, or one that only sanitises where the user turned `logging.redact` off.

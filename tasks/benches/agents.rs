@@ -28,12 +28,16 @@ pub fn run(agent: Agent) {
     }
     let (acpx, adapter) = (install("acpx", "acpx", "0.19.1", None), adapter(agent));
     let through_acpx = || succeed(peer.program(&acpx, &["--agent"]).args(&adapter).args(["exec", "hi"]));
-    let contenders: &[Contender] = &[
-        ("its own headless command", &|| succeed(&mut own.own_command("hi"))),
-        ("agentproxy run", &|| succeed(&mut world.command(&["run", "hi"]))),
-        ("acpx exec", &through_acpx),
-    ];
-    race("A run", agent, (2, 15), &contenders[..2 + usize::from(adapter.is_some())]);
+    let ours: Contender = ("agentproxy run", &|| succeed(&mut world.command(&["run", "hi"])));
+    race(
+        "A run",
+        agent,
+        (3, 41),
+        &[("its own headless command", &|| succeed(&mut own.own_command("hi"))), ours],
+    );
+    if adapter.is_some() {
+        race("A run beside acpx", agent, (2, 11), &[ours, ("acpx exec", &through_acpx)]);
+    }
 }
 
 /// The files are copies of a real one, each with an id of its own.
@@ -71,6 +75,18 @@ pub fn sync(agent: Agent) {
         ("sessions sync, into an empty index", &first),
         ("sessions sync, again", &|| succeed(&mut world.command(&["sessions", "sync"]))),
     ];
-    race(&format!("{SESSIONS} sessions of {} KB", content.len() / 1000), agent, (1, 5), contenders);
+    let title = format!("{SESSIONS} sessions of {} KB", content.len() / 1000);
+    race(&format!("{title}, in the page cache"), agent, (1, 5), contenders);
+    #[cfg(target_os = "linux")]
+    {
+        let evict = |path| {
+            rustix::fs::fadvise(fs::File::open(path).expect("open"), 0, None, rustix::fs::Advice::DontNeed)
+        };
+        let prepare = || {
+            rustix::fs::sync();
+            copies.iter().try_for_each(evict).expect("drop them from the cache");
+        };
+        crate::race_after(prepare, &format!("{title}, on the disk"), agent, (1, 5), contenders);
+    }
     assert_eq!(world.json(&["sessions", "sync"])["found"], SESSIONS + 1);
 }

@@ -55,12 +55,23 @@ fn main() {
 }
 
 /// Prints each median, and its ratio to the first contender's.
-fn race(title: &str, agent: Agent, (warm_ups, rounds): (usize, usize), contenders: &[Contender]) {
+fn race(title: &str, agent: Agent, counts: (usize, usize), contenders: &[Contender]) {
+    // A server goes on working for a moment after it has answered.
+    race_after(|| std::thread::sleep(Duration::from_millis(150)), title, agent, counts, contenders);
+}
+
+/// `prepare` comes before each contender, and is not timed.
+fn race_after(
+    prepare: impl Fn(),
+    title: &str,
+    agent: Agent,
+    (warm_ups, rounds): (usize, usize),
+    contenders: &[Contender],
+) {
     let mut times = vec![Vec::new(); contenders.len()];
     for round in 0..warm_ups + rounds {
         for at in (0..contenders.len()).map(|at| (at + round) % contenders.len()) {
-            // A server goes on working for a moment after it has answered.
-            std::thread::sleep(Duration::from_millis(150));
+            prepare();
             let began = Instant::now();
             contenders[at].1();
             times[at].extend((round >= warm_ups).then(|| began.elapsed()));

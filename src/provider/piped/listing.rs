@@ -8,7 +8,8 @@ use crate::{
     provider::{Listing, NativeSession, SessionFile, SessionFiles},
 };
 
-const MOST_THREADS: usize = 8;
+/// Whatever the number of cores, since old files wait for the disk.
+const THREADS: usize = 8;
 
 enum Seen<'a> {
     Unchanged(&'a SessionFile),
@@ -85,9 +86,8 @@ impl Stored {
 }
 
 fn in_parallel<T: Sync, U: Send>(items: &[T], work: impl Fn(&T) -> U + Sync) -> Vec<U> {
-    let threads = thread::available_parallelism().map_or(1, |count| count.get().min(MOST_THREADS));
     thread::scope(|scope| {
-        let parts = items.chunks(items.len().div_ceil(threads).max(1));
+        let parts = items.chunks(items.len().div_ceil(THREADS).max(1));
         let workers: Vec<_> =
             parts.map(|part| scope.spawn(|| part.iter().map(&work).collect::<Vec<_>>())).collect();
         workers

@@ -43,14 +43,22 @@ pub struct Difference {
     pub reveals_secret: bool,
 }
 
+/// The repository's index and objects. Only a linked one, such as a worktree, needs git to say where.
+async fn own_files(git: &Git, top: &Path) -> Result<(PathBuf, PathBuf)> {
+    if top.join(".git/objects").is_dir() {
+        return Ok((top.join(".git/index"), top.join(".git/objects")));
+    }
+    let printed = git.run(top, &["rev-parse", "--git-path", "index", "--git-path", "objects"]).await?;
+    let (beside_index, objects) = printed.split_once("index\n").unwrap_or_default();
+    Ok((top.join(beside_index).join("index"), top.join(objects)))
+}
+
 impl Snapshot {
     /// `folder` is a private one of ours: the copies can hold secrets.
     pub async fn take(git: &Git, workspace: &Path, folder: &Path) -> Result<Self> {
         let top = files::git_root(workspace).unwrap_or(workspace).to_owned();
         let scratch = tempfile::Builder::new().prefix("snapshot-").tempdir_in(folder)?;
-        let own = git.run(&top, &["rev-parse", "--git-path", "index", "--git-path", "objects"]).await?;
-        let (beside_index, objects) = own.split_once("index\n").unwrap_or_default();
-        let (index, objects) = (top.join(beside_index).join("index"), top.join(objects));
+        let (index, objects) = own_files(git, &top).await?;
         let copy = scratch.path().join("index");
         // The copy spares hashing unchanged files. Its time tells git which entries it may believe.
         if let Ok(modified) = index.metadata().and_then(|index| index.modified()) {

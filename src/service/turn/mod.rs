@@ -168,7 +168,11 @@ async fn attempt(
         if is_cold {
             // The agent is started first, since nothing else takes as long.
             tokio::task::yield_now().await;
-            tokio::task::spawn_blocking(Cleaner::prepare);
+            let index = pool.index.clone();
+            tokio::task::spawn_blocking(move || {
+                index.prepare();
+                Cleaner::prepare();
+            });
         }
         snapshot(|it| it.lists_files).await
     };
