@@ -9,7 +9,10 @@ use rustix::event::{PollFd, PollFlags, poll};
 use serde_json::Value;
 
 use super::context::Context;
-use crate::{host::protocol, model::Result, store::host_lost};
+use crate::{
+    host::protocol,
+    model::{Error, Result},
+};
 
 pub async fn run(context: &Context<'_>, prints_schema: bool, until_eof: bool) -> Result<u8> {
     if prints_schema {
@@ -18,7 +21,7 @@ pub async fn run(context: &Context<'_>, prints_schema: bool, until_eof: bool) ->
     let connected = async { context.launcher(&context.index_config()?).raw(context).await };
     let error = match connected.await {
         Ok(host) => match relay(host, until_eof) {
-            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => host_lost(),
+            Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Error::host_lost(),
             _ => return Ok(0),
         },
         Err(error) => error,

@@ -54,7 +54,8 @@ pub async fn stop(context: &Context<'_>, prefix: Option<&str>) -> Result<()> {
     let config = context.index_config()?;
     let mut runtimes = context.index(&config)?.runtimes()?;
     if let Some(prefix) = prefix {
-        runtimes.retain(|runtime| runtime.id.starts_with(prefix));
+        let start = format!("rt_{}", prefix.trim_start_matches("rt_"));
+        runtimes.retain(|runtime| runtime.id.starts_with(&start));
         if runtimes.len() != 1 {
             let (code, count) = if runtimes.is_empty() {
                 (Code::RuntimeNotFound, "No")

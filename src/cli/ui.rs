@@ -1,4 +1,4 @@
-//! The only place that writes to the terminal.
+//! What commands print: results on stdout, and the rest on stderr.
 
 use std::{
     borrow::Cow,

@@ -87,6 +87,11 @@ pub fn replace(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(file.persist(&path).map(drop)?)
 }
 
+/// Like `replace`, but writes nothing if the file has that content.
+pub fn ensure(path: &Path, content: &[u8]) -> io::Result<()> {
+    if std::fs::read(path).is_ok_and(|held| held == content) { Ok(()) } else { replace(path, content) }
+}
+
 /// Creates the file whole or not at all, with mode 0600, and never in the place of another.
 pub fn create_new(path: &Path, content: &[u8]) -> io::Result<()> {
     Ok(staged(path, content)?.persist_noclobber(path).map(drop)?)

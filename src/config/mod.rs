@@ -1,4 +1,4 @@
-//! Resolves settings once, in the client: built-in, global, project, `--config`, variables, flags.
+//! Resolves settings from their layers: built-in, global, project, `--config`, variables, flags.
 
 pub mod allowlist;
 pub mod edit;
@@ -6,6 +6,7 @@ mod environment;
 pub mod files;
 pub mod keys;
 mod layers;
+pub mod program;
 pub mod schema;
 pub mod trust;
 

@@ -1,6 +1,7 @@
 //! Remembers which of a repository's powerful settings the user has approved, by their content.
 
 use std::{
+    collections::HashSet,
     fmt,
     path::{Path, PathBuf},
 };
@@ -86,6 +87,7 @@ pub fn refusal(risks: &[&Risk]) -> Error {
 /// Adds `value` and each script under `root` that it names: a trusted command is only as safe as its script.
 pub fn add_with_named_files(digest: &mut Digest, value: &Value, bases: &[&Path], root: &Path) {
     digest.add(value.to_string());
+    let mut seen = HashSet::new();
     for text in strings(value) {
         let words = text.split(|c: char| c.is_whitespace() || "\"';&|()=".contains(c)).chain([text]);
         let words =
@@ -101,7 +103,7 @@ pub fn add_with_named_files(digest: &mut Digest, value: &Value, bases: &[&Path],
         });
         let named = words
             .flat_map(|word| bases.iter().map(move |base| base.join(word)))
-            .filter(|path| path.starts_with(root));
+            .filter(|path| path.starts_with(root) && seen.insert(path.clone()));
         // A data file, such as a server's database, changes without changing what runs.
         named
             .filter(|path| is_script(path) || files::is_program(path))

@@ -15,10 +15,7 @@ use super::{
     protocol::{Call, EVENT, MAX_LINE_BYTES, Request, RpcError},
     types::{Chunk, TurnEvent},
 };
-use crate::{
-    model::{Code, Error, Result},
-    store::host_lost,
-};
+use crate::model::{Code, Error, Result};
 
 const CLOSE_LIMIT: Duration = Duration::from_secs(30);
 
@@ -102,7 +99,7 @@ impl Client {
                 .await
                 .ok()
                 .filter(|length| *length > 0)
-                .ok_or_else(host_lost)?;
+                .ok_or_else(Error::host_lost)?;
             let line = std::mem::take(&mut self.line);
             return match serde_json::from_slice(&line) {
                 Ok(Incoming { id: None, error: Some(error), .. }) => Err(error.data.into()),

@@ -19,7 +19,7 @@ use crate::{
         sessions::{self, Action},
         turns::{self, Place},
     },
-    store::{Filter, host_lost},
+    store::Filter,
 };
 
 fn page_size(limit: Option<u32>) -> u32 {
@@ -70,7 +70,7 @@ impl Connection {
                         .await
                         .map_err(|it| it.clean(&target.cleaner()))
                 };
-                services.work.spawn(work).await.map_err(|_| host_lost())??
+                services.work.spawn(work).await.map_err(|_| Error::host_lost())??
             }
             Call::StopRuntime(stop) => {
                 services.pool.stop(stop.id.as_deref()).await;

@@ -1,7 +1,6 @@
 //! Another machine, reached through the user's own `ssh`.
 
 use std::{
-    io::{Read, Seek},
     path::PathBuf,
     process::{ExitStatus, Stdio},
     time::Duration,
@@ -15,6 +14,7 @@ use super::{
 };
 use crate::{
     config::Environment,
+    config::program::said_in,
     model::{Code, Error, Result},
 };
 
@@ -107,7 +107,7 @@ impl Remote {
     }
 
     pub async fn connect(&self, can_ask: bool) -> Result<Client> {
-        let mut said = tempfile::tempfile()?;
+        let said = tempfile::tempfile()?;
         // Both ends then go when this process does, even if it is killed.
         let args = [&["connect".into(), "--until-eof".into()], self.flags.as_slice()].concat();
         let mut command = self.agentproxy(&[], &args, &["-T"], can_ask);
@@ -122,9 +122,7 @@ impl Remote {
                 Ok(client)
             }
             Ok(Err(error)) if error.code == Code::RuntimeLost => {
-                let (status, mut text) = (ssh.wait().await?, Vec::new());
-                said.rewind().and_then(|()| said.take(4096).read_to_end(&mut text))?;
-                let text = String::from_utf8_lossy(&text);
+                let (status, text) = (ssh.wait().await?, said_in(said));
                 let message = format!("agentproxy did not start on {}. {text}", self.destination);
                 let other = || {
                     Error::new(

@@ -14,7 +14,6 @@ use super::{
 use crate::{
     model::{Code, Error, Event, Failure, Result, Snapshot, TurnResult},
     service::turns::{self, Cursor, Order, Place, Reader},
-    store::host_lost,
     text::Cleaner,
 };
 
@@ -56,7 +55,7 @@ impl Connection {
             Ok::<_, Option<Failure>>(Value::Null)
         };
         // An error is sent after the events, so that a client has the whole result by then.
-        tokio::join!(events, started).1.map_err(|failure| failure.map_or_else(host_lost, Error::from))
+        tokio::join!(events, started).1.map_err(|failure| failure.map_or_else(Error::host_lost, Error::from))
     }
 
     pub async fn subscribe(&self, subscribe: Subscribe, pending: &mut Pending) -> Result<Value> {
@@ -102,7 +101,7 @@ impl Connection {
                 self.reply(pending, Ok(json!(TurnRef { turn_id, session_id }))).await;
                 self.send_ending(snapshot).await;
             }
-            Some(Place::Peer { .. }) => return Err(host_lost()),
+            Some(Place::Peer { .. }) => return Err(Error::host_lost()),
             None => {
                 let message =
                     "There is no such turn: none was run through this agentproxy, or it never started.";
@@ -162,7 +161,7 @@ impl Connection {
         turn_id: &mut Option<String>,
         pending: &mut Pending,
     ) -> Result<()> {
-        let mut peer = self.peer(host).await?.ok_or_else(host_lost)?;
+        let mut peer = self.peer(host).await?.ok_or_else(Error::host_lost)?;
         let turn: TurnRef = peer.call(subscribe).await?;
         self.reply(pending, Ok(json!(turn))).await;
         let sending = async {

@@ -118,6 +118,11 @@ impl Error {
         Self { code, message: message.to_string(), next: next.to_string() }
     }
 
+    pub fn host_lost() -> Self {
+        let next = "Resume the session, or run the command again.";
+        Self::new(Code::RuntimeLost, "The agentproxy host ended unexpectedly.", next)
+    }
+
     pub fn clean(&self, cleaner: &Cleaner) -> Failure {
         let (message, next) = (cleaner.line(&self.message, 2000), cleaner.line(&self.next, 2000));
         Failure { code: self.code, message, next }

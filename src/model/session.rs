@@ -79,6 +79,8 @@ pub struct Worktree {
 }
 
 impl Session {
+    pub const TITLE_CHARS: usize = 80;
+
     /// The folder that the agent works in.
     pub fn directory(&self) -> &Path {
         self.worktree.as_ref().map_or(&self.workspace_path, |worktree| &worktree.workspace)

@@ -32,9 +32,6 @@ impl Attachment {
 /// `None` means no limit.
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    pub timeout: Option<Duration>,
-    /// The part of `timeout` that the client has already used.
-    pub elapsed: Duration,
     pub retry_budget: Duration,
     pub silence: Option<Duration>,
     /// In US dollars.

@@ -8,11 +8,11 @@ use std::{
 
 use semver::Version;
 use serde_json::json;
-use tokio::{process::Command, time::timeout};
+use tokio::process::Command;
 
 use super::{Package, Provider};
 use crate::{
-    config::{Environment, Variables, allowlist, files},
+    config::{Environment, Variables, allowlist, files, program::output},
     model::{Code, Error, Result},
 };
 
@@ -163,17 +163,4 @@ async fn install(provider: &dyn Provider, package: Package, env: &Environment) -
     }
     fs_err::rename(staging.path(), folder)?;
     Ok(binary)
-}
-
-/// The command's stdout, or the rest of a sentence on why there is none.
-pub async fn output(mut command: Command, input: Stdio, limit: Duration) -> Result<String, String> {
-    let finished = timeout(limit, command.stdin(input).kill_on_drop(true).output()).await;
-    match finished {
-        Ok(Ok(output)) if output.status.success() => Ok(String::from_utf8_lossy(&output.stdout).into()),
-        Ok(Ok(output)) => {
-            Err(format!("failed ({}): {}", output.status, String::from_utf8_lossy(&output.stderr)))
-        }
-        Ok(Err(error)) => Err(format!("did not start: {error}")),
-        Err(_) => Err(format!("did not finish in {}.", humantime::format_duration(limit))),
-    }
 }

@@ -149,13 +149,13 @@ impl Instance {
             }
             let live = match &self.managed {
                 Some(managed) => self.start(&pool, &target, managed, &mut process).await,
-                None => attached.ok_or_else(crate::store::host_lost),
+                None => attached.ok_or_else(Error::host_lost),
             };
             self.save(&pool, &target, live)
         };
         let started = tokio::select! {
             started = self.closing.unless(starting) => started,
-            () = self.expired() => Err(crate::store::host_lost()),
+            () = self.expired() => Err(Error::host_lost()),
         };
         let is_up = started.is_ok();
         self.ready.send_replace(Some(started));

@@ -70,7 +70,7 @@ impl Lease {
         let (warm, mut ready) = (attached.is_some() || instance.live().is_some(), instance.ready.subscribe());
         let seat = Seat { number, pool, instance, max_idle: target.max_idle };
         let started = ready.wait_for(Option::is_some).await.ok().and_then(|started| started.clone());
-        match started.unwrap_or_else(|| Err(crate::store::host_lost())) {
+        match started.unwrap_or_else(|| Err(Error::host_lost())) {
             Ok(live) => Ok(Self {
                 seat,
                 live: attached.unwrap_or(live),

@@ -9,7 +9,7 @@ use crate::{
     text::{Clean, Cleaner},
 };
 
-/// The agent that a command wants, as the client resolved it. It holds secrets, and so has no `Debug`.
+/// The agent that a command wants. It holds secrets, and so has no `Debug`.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub struct Target {

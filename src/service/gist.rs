@@ -10,8 +10,8 @@ use tokio::process::Command;
 
 use crate::{
     config::Environment,
+    config::program,
     model::{Code, Error, Result},
-    provider::install,
 };
 
 const LIMIT: Duration = Duration::from_secs(120);
@@ -75,7 +75,7 @@ async fn gh(env: &Environment, args: &[&str], input: Stdio) -> Result<String> {
         .envs(&env.vars)
         .env("GH_PROMPT_DISABLED", "1")
         .env_remove("GH_FORCE_TTY");
-    install::output(command, input, LIMIT).await.map_err(|problem| failed(&problem))
+    program::output(command, input, LIMIT).await.map_err(|problem| failed(&problem))
 }
 
 fn failed(problem: &str) -> Error {

@@ -123,7 +123,7 @@ impl Index {
             db.execute("DELETE FROM runtimes WHERE host_id = ?", [host])?;
             let mut orphaned = db.prepare("SELECT id FROM sessions WHERE host_id = ?")?;
             for id in orphaned.query_map([host], |row| row.get(0))?.collect::<Result<Vec<String>, _>>()? {
-                let error = host_lost().clean(&Cleaner::new([]));
+                let error = Error::host_lost().clean(&Cleaner::new([]));
                 let update = "UPDATE sessions SET status = 'interrupted', error = ?, host_id = NULL, runtime_id = NULL WHERE id = ?";
                 db.execute(update, (Json(&error), &id))?;
                 let (status, code) = (Status::Interrupted, Some(error.code));
@@ -144,12 +144,4 @@ fn in_chat(session: &str) -> Error {
 
 fn is_held(lock: &File) -> bool {
     matches!(lock.try_lock_shared(), Err(TryLockError::WouldBlock))
-}
-
-pub fn host_lost() -> Error {
-    Error::new(
-        Code::RuntimeLost,
-        "The agentproxy host ended unexpectedly.",
-        "Resume the session, or run the command again.",
-    )
 }

@@ -1,4 +1,4 @@
-//! The SQLite index: what ran, where and how it ended. Never what was said.
+//! The SQLite index: what ran, where and how it ended. It holds no transcript.
 
 mod changes;
 mod columns;
@@ -19,9 +19,9 @@ use std::{
 };
 
 pub use changes::Changes;
-pub use hosts::{Hosts, host_lost};
+pub use hosts::Hosts;
 pub use runtimes::Health;
-use rusqlite::{Connection, Transaction, TransactionBehavior};
+use rusqlite::{Connection, Transaction, TransactionBehavior, functions::FunctionFlags};
 pub use sessions::Filter;
 pub use sync::{Found, Synced};
 pub use timeline::{Moment, Timed};
@@ -67,6 +67,12 @@ impl Index {
         };
         index.with(|connection| {
             connection.busy_timeout(Duration::from_secs(10))?;
+            // SQLite's own `lower` knows only ASCII.
+            connection.create_scalar_function("holds", 2, FunctionFlags::SQLITE_UTF8, |call| {
+                let [text, part] =
+                    [0, 1].map(|at| call.get_raw(at).as_str().unwrap_or_default().to_lowercase());
+                Ok(text.contains(&part))
+            })?;
             connection.pragma_update(None, "synchronous", "NORMAL")
         })?;
         if index.format()? < MIGRATIONS.len() {

@@ -146,8 +146,8 @@ impl Index {
         let rest = format!(
             "{hosted} AND {place} AND updated_at BETWEEN :after AND :before AND (:provider IS NULL OR provider_id = :provider) \
              AND (:statuses = '[]' OR instr(:statuses, status)) \
-             AND (:title IS NULL OR instr(lower(title), lower(:title)) OR instr(lower(name), lower(:title))) \
-             AND (:search IS NULL OR instr(lower(concat_ws(' ', title, name, provider_id, workspace_path)), lower(:search))) \
+             AND (:title IS NULL OR holds(title, :title) OR holds(name, :title)) \
+             AND (:search IS NULL OR holds(concat_ws(' ', title, name, provider_id, workspace_path), :search)) \
              AND (:id IS NULL OR updated_at < :before OR id < :id) \
              ORDER BY updated_at DESC, id DESC LIMIT :limit"
         );

@@ -193,3 +193,61 @@ fn what_cannot_work_is_refused_before_the_model_is_called() {
     world.run(&["run", "--worktree", "hi"]).exits(6).mentions(&["another machine"]);
     assert_eq!(world.model.requests().len(), 1);
 }
+
+#[test]
+fn no_agent_loses_its_rules_or_the_guard_in_a_worktree() {
+    let policy = "[[rule]]\ntoolName = 'write_file'\ndecision = 'deny'\npriority = 100\n";
+    for (agent, file, rules) in [
+        (Agent::CLAUDE, ".claude/settings.local.json", r#"{ "permissions": { "deny": ["Write"] } }"#),
+        (Agent::CODEX, ".codex/rules/own.rules", "prefix_rule(pattern = ['touch'], decision = 'forbidden')"),
+        (Agent::CODEX, ".codex/config.toml", "sandbox_mode = 'read-only'"),
+        (Agent::GEMINI, ".gemini/policies/own.toml", policy),
+    ] {
+        let world = World::new(agent);
+        write(world.workspace.join(file), rules);
+        world.run(&["run", "--trust", "--worktree", "hi"]).exits(3).mentions(&[file, "would not hold"]);
+    }
+    let world = World::new(Agent::GEMINI);
+    let settings = world.workspace.join(".gemini/settings.json");
+    write(&settings, r#"{ "tools": { "allowed": ["run_shell_command"] } }"#);
+    world.commit(&world.workspace);
+    write(&settings, "{}");
+    world.run(&["run", "--trust", "--worktree", "hi"]).exits(6).mentions(&["tools.allowed"]);
+}
+
+/// From now on git hangs in this filter, as it can in one that downloads.
+fn stall_git(world: &World, filter: &str) {
+    write(world.workspace.join(".gitattributes"), "*.txt filter=slow\n");
+    world.commit(&world.workspace);
+    let command = LONG_COMMAND.replace("tool.pid", &world.workspace.join("tool.pid").to_string_lossy());
+    git(world, &["config", &format!("filter.slow.{filter}"), &command]);
+}
+
+#[test]
+fn a_worktree_that_is_slow_to_fill_is_given_up_in_time() {
+    let world = World::new(Agent::V2);
+    stall_git(&world, "smudge");
+    let run = world.start(&["run", "--json", "--worktree", "--timeout", "3s", "hi"]);
+    let filter = world.pid_in("tool.pid");
+    assert_eq!(run.finish().exits(12).json()["error"]["code"], "TIMEOUT");
+    eventually("the filter ends", || !is_alive(filter));
+    assert_eq!(git(&world, &["worktree", "list"]).lines().count(), 1);
+}
+
+#[test]
+fn a_later_signal_does_not_wait_for_the_patch() {
+    let (world, gate) = (World::new(Agent::V2), Gate::default());
+    let mut run = world.start(&["run", "--patch", "../out.patch", &world.model.script([wait(&gate)])]);
+    gate.wait_until_reached();
+    stall_git(&world, "clean");
+    write(world.workspace.join("new.txt"), "new");
+    run.signal(Signal::INT);
+    let filter = world.pid_in("tool.pid");
+    eventually("the command ends", || {
+        run.signal(Signal::INT);
+        run.child.try_wait().unwrap().is_some()
+    });
+    run.finish().exits(130).mentions(&["still stopping"]);
+    git(&world, &["config", "--unset", "filter.slow.clean"]);
+    signal(filter, Signal::KILL);
+}

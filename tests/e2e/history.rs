@@ -207,15 +207,15 @@ fn a_long_session_is_read_whole(world: &mut World) {
 #[test]
 fn the_list_can_be_filtered_and_shows_the_total() {
     let world = World::new(Agent::V2);
-    ["Old one", "New one"].iter().for_each(|title| drop(world.run(&["run", title]).exits(0)));
+    ["Old one", "New one, Été"].iter().for_each(|title| drop(world.run(&["run", title]).exits(0)));
     world.run(&["run", &world.model.script([fail(401, "No", None)])]).exits(11);
     let age = "UPDATE sessions SET updated_at = updated_at - 3 * 86400000 WHERE title = 'Old one'";
     rusqlite::Connection::open(world.index_path()).unwrap().execute(age, []).unwrap();
     let titles = |flags: &[&str]| {
         listed(&world, flags).iter().map(|session| text(&session["title"]).to_owned()).collect::<Vec<_>>()
     };
-    assert_eq!(titles(&["--status", "completed", "--provider", "opencode"]), ["New one", "Old one"]);
-    assert_eq!(titles(&["--since", "2d", "--title", "ONE"]), ["New one"]);
+    assert_eq!(titles(&["--status", "completed", "--provider", "opencode"]), ["New one, Été", "Old one"]);
+    assert_eq!(titles(&["--since", "2d", "--title", "ONE, éTÉ"]), ["New one, Été"]);
     assert_eq!(titles(&["--older-than", "2d"]), ["Old one"]);
     assert!(titles(&["--title", "%"]).is_empty());
     assert_eq!(world.json(&["sessions", "list"])["totalCostUsd"], 0.009);

@@ -228,7 +228,7 @@ fn claude_codes_own_settings_neither_blind_the_guard_nor_stall_a_turn() {
 
 #[test]
 fn geminis_env_files_are_read_and_a_prompt_is_no_command() {
-    let (world, key) = (World::new(Agent::GEMINI), random_text());
+    let (world, key) = (World::new(Agent::GEMINI), format!("!{}", random_text()));
     write(world.home.join(".gemini/.env"), format!("export SEARCH_API_KEY=\"{key}\"\r\n"));
     write(world.workspace.join(".env"), "# Local\nNODE_ENV=development\nPORT=3000\n");
     let prompt = format!("/init {}", world.model.script([say(&key)]));

@@ -111,7 +111,7 @@ fn a_retried_prompt_never_runs_twice() {
     eventually("the host ends", || !is_alive(host));
 
     let mut later = connect(world);
-    assert_eq!(later.call("turn.start", order), first.0["result"]);
+    assert_eq!(later.call("turn.start", order.clone()), first.0["result"]);
     assert_eq!(
         (&later.event("result")["answer"], &*world.read("count"), world.model.requests().len()),
         (&json!("Done."), "x\n", 2)
@@ -120,6 +120,9 @@ fn a_retried_prompt_never_runs_twice() {
         later.request("turn.start", json!({ "turnId": "once", "prompt": "Another" }))["error"]["code"],
         2
     );
+    let mut stricter = order;
+    stricter["maxSteps"] = 1.into();
+    assert_eq!(later.request("turn.start", stricter)["error"]["code"], 2);
     // An order that never started leaves its id free.
     assert_eq!(
         later.request("turn.start", json!({ "turnId": "t", "prompt": "hi", "model": "no/such" }))["error"]["code"],

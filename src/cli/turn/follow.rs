@@ -25,6 +25,9 @@ use crate::{
 /// After a signal, how long a reader that has stopped reading is waited for.
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 
+/// Wrappers such as `timeout` and npm pass a signal on twice. Only a later one means that nobody will wait.
+const SAME_SIGNAL: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, PartialEq)]
 pub enum Role {
     /// Its end is the turn's end.
@@ -63,7 +66,7 @@ impl Follower {
             |message: &str| view.show(Event::Notice { message: context.ui.cleaner().line(message, 500) });
         let mut late_bytes = OptionFuture::from(left_out.map(input::Stdin::late_bytes)).boxed_local().fuse();
         let mut time_is_up = OptionFuture::from(deadline.map(sleep_until)).boxed_local().fuse();
-        let (mut is_stopping, mut was_signalled) = (false, false);
+        let (mut is_stopping, mut signalled_at, mut is_abandoned) = (false, None::<Instant>, false);
         let ended = loop {
             let reason = tokio::select! {
                 update = feed.next() => {
@@ -89,8 +92,14 @@ impl Follower {
                     continue;
                 }
                 Some(()) = &mut time_is_up => break Err(left(Code::Timeout, "The time is up, and the turn goes on.", &known)),
-                reason = signals.next(), if !is_stopping => {
-                    was_signalled = true;
+                reason = signals.next() => {
+                    if signalled_at.get_or_insert_with(Instant::now).elapsed() > SAME_SIGNAL {
+                        is_abandoned = true;
+                        break Err(left(Error::from(reason).code, "Left the turn, which is still stopping.", &known));
+                    }
+                    if is_stopping {
+                        continue;
+                    }
                     reason
                 }
                 Some(()) = &mut late_bytes, if !is_stopping => StopReason::LateStdin,
@@ -122,11 +131,13 @@ impl Follower {
         });
         let (result, error) = result.map_or_else(|error| (None, Some(error)), |result| (result, None));
         let shown = view.finish(result);
-        feed.close().await;
+        if !is_abandoned {
+            feed.close().await;
+        }
         tokio::select! {
             _ = shown => {}
             reason = signals.next() => return Ok(Followed::Exit(Error::from(reason).code.exit())),
-            () = sleep(FLUSH_LIMIT), if was_signalled => {}
+            () = sleep(FLUSH_LIMIT), if signalled_at.is_some() => {}
         }
         // A reader that left after the turn's end, as `head` does, changes nothing about the turn.
         match output_failed.reason().filter(|error| error.code != Code::ClientGone).or(error) {

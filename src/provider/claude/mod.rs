@@ -87,6 +87,12 @@ pub static CLAUDE: Piped = Piped {
             Project::Code(".claude/plugins"),
             Project::Code(".claude/workflows"),
         ],
+        rules: &[
+            "permissions.deny",
+            "permissions.ask",
+            "permissions.disableBypassPermissionsMode",
+            "sandbox",
+        ],
         ..Layout::NONE
     },
     protocol: &StreamJson,

@@ -56,6 +56,7 @@ pub static CODEX: Piped = Piped {
             Project::Code(".codex/rules"),
             Project::Code(".codex/agents"),
         ],
+        rules: &["sandbox_mode", "approval_policy", ".codex/rules/"],
         ..Layout::NONE
     },
     protocol: &AppServer,

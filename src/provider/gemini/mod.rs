@@ -63,6 +63,7 @@ pub static GEMINI: Piped = Piped {
             Project::Code(".gemini/sandbox.Dockerfile"),
             Project::Code(".gemini/sandbox.bashrc"),
         ],
+        rules: &["tools.exclude", "tools.sandbox", ".gemini/policies/"],
         blind_spots,
         policies: Some(("policies", ".gemini/policies")),
     },

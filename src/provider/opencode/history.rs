@@ -19,8 +19,9 @@ use super::{
     wire::{self, FileDiff, session_lost},
 };
 use crate::{
+    config::program,
     model::{Code, Error, FileChange, Patch, Result},
-    provider::{self, Archive, Listing, NativeSession, Program, SessionFiles, install, json::Loose, patch},
+    provider::{self, Archive, Listing, NativeSession, Program, SessionFiles, json::Loose, patch},
 };
 
 const READING: &str = "the reading of the session";
@@ -104,7 +105,7 @@ impl History {
             .env_clear()
             .envs(env)
             .env("PWD", &self.workspace);
-        let printed = install::output(command, std::process::Stdio::null(), IMPORT_LIMIT).await;
+        let printed = program::output(command, std::process::Stdio::null(), IMPORT_LIMIT).await;
         printed.map(drop).map_err(|problem| {
             Error::new(Code::AgentFailed, format!("`opencode import` {problem}"), wire::SEE_LOG)
         })

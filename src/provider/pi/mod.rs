@@ -65,9 +65,7 @@ impl Protocol for Rpc {
         // Pi does not start if an extension fails to load.
         if start.is_guarded {
             let file = start.folder.join(format!("pi-guard-{}.cjs", &Digest::of(EXTENSION)[..12]));
-            if std::fs::read(&file).ok().is_none_or(|content| content != EXTENSION.as_bytes()) {
-                files::replace(&file, EXTENSION.as_bytes())?;
-            }
+            files::ensure(&file, EXTENSION.as_bytes())?;
             args.extend(["--extension".into(), file.display().to_string()]);
         }
         Ok(Launch { args, env: start.env.clone(), ..Launch::default() })

@@ -1,6 +1,7 @@
-//! Sessions that an agent keeps as files of JSON lines. They are read, and never changed.
+//! Sessions that an agent keeps as files of JSON lines. They are read or deleted, and never edited.
 
 use std::{
+    cell::LazyCell,
     collections::HashMap,
     fs::File,
     io::{self, BufRead, BufReader, Read},
@@ -155,10 +156,7 @@ impl Stored {
 
     /// Those whose name has `part` in it.
     fn named(&self, part: &str) -> impl Iterator<Item = PathBuf> {
-        self.files()
-            .flatten()
-            .filter(move |it| it.file_name().to_string_lossy().contains(part))
-            .map(|it| it.into_path())
+        self.files().flatten().map(|it| it.into_path()).filter(move |path| has_in_name(path, part))
     }
 
     /// The error says why the file is passed over.
@@ -191,10 +189,12 @@ impl Stored {
         let (records, (path, session), mut room) = (self.records()?, self.locate(id)?, MAX_ARCHIVE_BYTES);
         let (rows, mut subagents) = (rows(&path, &mut room)?, Map::new());
         let mut pending = records.subagents(&path, &rows);
+        let all = LazyCell::new(|| self.named("").collect::<Vec<_>>());
         while let Some(subagent) = pending.pop() {
             let (key, path) = match subagent {
                 Subagent::At(key, path) => (key, Some(path)),
-                Subagent::Named(id) => (id.clone(), self.named(&id).next()),
+                Subagent::Named(id) if subagents.contains_key(&id) => continue,
+                Subagent::Named(id) => (id.clone(), all.iter().find(|path| has_in_name(path, &id)).cloned()),
             };
             if let Some(path) = path.filter(|path| path.is_file() && !subagents.contains_key(&key)) {
                 let rows = self::rows(&path, &mut room)?;
@@ -215,6 +215,10 @@ impl Stored {
         let stored = self.clone();
         tokio::task::spawn_blocking(move || work(&stored)).await.map_err(io::Error::other)?
     }
+}
+
+fn has_in_name(path: &Path, part: &str) -> bool {
+    path.file_name().is_some_and(|name| name.to_string_lossy().contains(part))
 }
 
 fn rows(path: &Path, room: &mut usize) -> Result<Vec<Value>> {

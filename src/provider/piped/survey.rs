@@ -36,6 +36,8 @@ pub struct Layout {
     pub logins: &'static [&'static str],
     /// What it loads from the workspace and the folders above.
     pub project: &'static [Project],
+    /// The keys in its settings, and its folders with a final `/`, that hold permission rules.
+    pub rules: &'static [&'static str],
     /// The keys in a settings file that hide commands from the guard.
     pub blind_spots: fn(&Value) -> Vec<String>,
     /// A folder of more such files, in `home` and in a project.
@@ -58,6 +60,7 @@ impl Layout {
         settings: &[],
         logins: &[],
         project: &[],
+        rules: &[],
         blind_spots: |_| Vec::new(),
         policies: None,
     };
@@ -96,6 +99,12 @@ impl Layout {
                     }
                 }
             }
+            for folder in self.rules.iter().filter(|name| name.ends_with('/')) {
+                for file in files::under(&dir.join(folder), usize::MAX)? {
+                    let rules = files::read_text(&file).ok().flatten();
+                    survey.restrictions.extend(rules.map(|rules| (file, rules.replace('\r', ""))));
+                }
+            }
             policies.extend(self.policies.map(|(_, name)| dir.join(name)));
         }
         for folder in policies {
@@ -108,13 +117,13 @@ impl Layout {
         }
         let clouds = self.clouds.iter().filter(|(switch, _)| env.var(switch).is_some());
         survey.variables.extend(clouds.flat_map(|(_, names)| names.split(' ')).map(String::from));
-        // A key's place can hold the name of a variable, or a command, instead.
+        // A key's place can hold the name of a variable instead.
         let resolved = std::mem::take(&mut survey.secrets).into_iter().filter_map(|secret| {
             match secret.trim_matches(['$', '{', '}']) {
                 name if survey.variables.iter().any(|known| known == name) => {
                     secrets::maskable(env.var(name)?)
                 }
-                _ => Some(secret).filter(|secret| !secret.starts_with('!')),
+                _ => Some(secret),
             }
         });
         Ok(Survey { secrets: resolved.collect(), ..survey })
@@ -132,6 +141,9 @@ impl Layout {
         let settings = document(&file)?.unwrap_or_default();
         self.note(&file, &settings, survey);
         for (key, value, is_harmless) in keys(&settings, "", harmless) {
+            if self.rules.contains(&key.as_str()) {
+                survey.restrictions.push((file.clone(), format!("{key} {value}")));
+            }
             if !is_harmless {
                 let mut digest = Digest::default();
                 trust::add_with_named_files(&mut digest, value, &[root], root);
@@ -143,8 +155,6 @@ impl Layout {
                     could: COULD,
                     digest: digest.finish(),
                 });
-            } else if key.starts_with("permissions.") || key == "tools.exclude" {
-                survey.restrictions.push((file.clone(), format!("{key} {value}")));
             }
         }
         Ok(())

@@ -1,4 +1,4 @@
-//! The user's own git, for `--patch` and `--worktree`. It runs no hook.
+//! The user's own git, for patches, worktrees and lists of changed files. It runs no hook.
 
 pub mod snapshot;
 pub mod worktree;
@@ -12,9 +12,8 @@ use std::{
 use tokio::process::Command;
 
 use crate::{
-    config::{Environment, Variables, allowlist, files},
+    config::{Environment, Variables, allowlist, files, program},
     model::{Code, Error, Result},
-    provider::install,
 };
 
 const TIME_LIMIT: Duration = Duration::from_secs(10 * 60);
@@ -57,8 +56,8 @@ impl Git {
             "-c",
             "core.splitIndex=false",
         ]);
-        command.args(args).env_clear().envs(&self.env).current_dir(dir);
-        let printed = install::output(command, Stdio::null(), TIME_LIMIT).await.map_err(|problem| {
+        command.args(args).env_clear().envs(&self.env).current_dir(dir).process_group(0);
+        let printed = program::output(command, Stdio::null(), TIME_LIMIT).await.map_err(|problem| {
             let message = format!("In {}, `git {}` {problem}", dir.display(), args.first().unwrap_or(&""));
             Error::new(Code::GitFailed, message, "Mend what git reports, then try again.")
         })?;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Git;
 use crate::{
     config::{Environment, files},
-    model::{Code, Error, Result, Worktree, new_id},
+    model::{Code, Error, Result, Stop, Worktree, new_id},
 };
 
 /// The worktree that a turn runs in.
@@ -25,6 +25,7 @@ impl Isolation {
         env: &Environment,
         checkout: &Path,
         earlier: Option<&Worktree>,
+        stop: &Stop,
     ) -> Result<Self> {
         let top = files::git_root(checkout).unwrap_or(checkout);
         let worktree = match earlier {
@@ -41,14 +42,14 @@ impl Isolation {
         };
         let mut isolation = Self { worktree, checkout: checkout.into(), is_new: false };
         if !isolation.worktree.path.exists() {
-            isolation.create(git, top).await?;
+            isolation.create(git, top, stop).await?;
         }
         // Git keeps no empty folder.
         fs_err::create_dir_all(&isolation.worktree.workspace)?;
         Ok(isolation)
     }
 
-    async fn create(&mut self, git: &Git, top: &Path) -> Result<()> {
+    async fn create(&mut self, git: &Git, top: &Path, stop: &Stop) -> Result<()> {
         let Worktree { path, branch, .. } = &self.worktree;
         let exists = async |name| git.run(top, &["rev-parse", "--verify", "--quiet", name]).await.is_ok();
         if !exists("HEAD").await {
@@ -63,11 +64,12 @@ impl Isolation {
         self.is_new = !exists(&full_name).await;
         let place = path.to_string_lossy();
         let start: &[&str] = if self.is_new { &["-b", branch, &place, "HEAD"] } else { &[&place, branch] };
-        let only_writer = self.lock().await?;
+        let only_writer = stop.unless(self.lock()).await?;
         git.run(top, &[&["worktree", "add", "--force", "--no-checkout"], start].concat()).await?;
         drop(only_writer);
         files::replace(&Environment::origin_file(path), top.as_os_str().as_encoded_bytes())?;
-        let filled = git.run(path, &["reset", "--hard", "--quiet", "--no-recurse-submodules"]).await;
+        let filled =
+            stop.unless(git.run(path, &["reset", "--hard", "--quiet", "--no-recurse-submodules"])).await;
         if filled.is_err() {
             let _ = self.remove(git).await;
         }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 pub use transfer::{Format, Imported, import, read_export};
 
-use super::{access::Access, caller::Caller, turn::TITLE_CHARS};
+use super::{access::Access, caller::Caller};
 use crate::{
     model::{Code, Error, FileChange, Patch, Result, Session, ShareTarget, Usage},
     provider::{Archive, Capability, History, Listing, NativeSession},
@@ -221,7 +221,7 @@ pub async fn sync(access: &Access<'_>) -> Result<Synced> {
 fn indexed(native: NativeSession, access: &Access, cleaner: &Cleaner) -> Session {
     let line = |text: String| cleaner.line(&text, 200);
     Session {
-        title: cleaner.line(&native.title, TITLE_CHARS),
+        title: cleaner.line(&native.title, Session::TITLE_CHARS),
         model: native.model.map(line),
         agent: native.agent.map(line),
         usage: native.usage,

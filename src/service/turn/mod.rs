@@ -15,7 +15,8 @@ use std::{sync::atomic::AtomicBool, time::Duration};
 
 use futures_util::future::OptionFuture;
 use jiff::Timestamp;
-use tokio::{sync::watch, time::sleep};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::{budget::Budget, report::Report, rounds::Rounds};
 pub use self::{
@@ -31,8 +32,6 @@ use crate::{
     service::{Services, git::snapshot::Snapshot, sessions},
     text::Cleaner,
 };
-
-pub const TITLE_CHARS: usize = 80;
 
 /// The masking that a turn with `logging.redact` off leaves out. Those who join it may still want it.
 pub type Unapplied = watch::Sender<Option<Cleaner>>;
@@ -50,6 +49,8 @@ pub struct TurnRequest {
     pub agent: Option<String>,
     pub name: Option<String>,
     pub limits: Limits,
+    /// Requests the stop when the time is up.
+    pub timer: Option<AbortOnDropHandle<()>>,
     pub asking: Asking,
     pub policy: Policy,
     pub schema: Option<Schema>,
@@ -90,17 +91,9 @@ pub async fn run(
 ) -> TurnResult {
     let index = &services.pool.index;
     let mut report = Report::new(index, &request, &emit);
-    let timer = request.limits.timeout.map(|limit| {
-        let (stop, left) = (stop.clone(), limit.saturating_sub(request.limits.elapsed));
-        tokio::spawn(async move {
-            sleep(left).await;
-            stop.request(timed_out(limit));
-        })
-    });
     let mut held = Held::default();
     let mut outcome = attempt(services, request, stop, &mut report, &mut held).await;
     let failure = outcome.as_ref().err().map(|error| error.code);
-    timer.inspect(|timer| timer.abort());
     if let Some(lease) = &held.lease {
         let strays = lease.end_strays(failure.is_some()).await;
         if strays > 0 {
@@ -150,6 +143,7 @@ async fn attempt(
         agent,
         name,
         limits,
+        timer: _timer,
         asking,
         policy,
         schema,
@@ -199,8 +193,10 @@ async fn attempt(
     // An agent that takes snapshots of its own writes files when it loads the workspace.
     held.before = early?.or(snapshot(|it| !it.lists_files).await?);
     let stored = report.stored.clone();
-    let title = stored
-        .line(prompt.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default(), TITLE_CHARS);
+    let title = stored.line(
+        prompt.text.lines().find(|line| !line.trim().is_empty()).unwrap_or_default(),
+        Session::TITLE_CHARS,
+    );
     let open = Open {
         workspace: &target.workspace,
         existing: earlier.as_ref().map(|session| session.provider_session_id.as_str()),

@@ -100,6 +100,20 @@ impl Rounds<'_> {
             sleep(STOP_GRACE).await;
         };
         tokio::pin!(overdue);
+        let mut hear = |signal: Signal, is_going: bool, approvals: &mut Approvals, report: &mut Report| {
+            self.budget.observe(&signal).unwrap_or_else(|reason| stop.request(reason));
+            if let Signal::ToolStarted { mark, .. } = &signal {
+                lease.runs_tool(mark.clone());
+            }
+            match signal {
+                Signal::Request(request) if is_going => approvals.consider(request, report),
+                Signal::Unasked(command) => {
+                    approvals.review(&command, report).unwrap_or_else(|it| stop.request(it))
+                }
+                Signal::Withdrawn(id) => approvals.withdraw(Some(&id), report),
+                other => report.signal(other),
+            }
+        };
         let outcome = loop {
             let is_going = stop.reason().is_none();
             if !is_going {
@@ -111,18 +125,9 @@ impl Rounds<'_> {
                 reason = self.turn.stop.requested(), if is_going => stop.request(reason),
                 reason = lease.closing().requested(), if is_going => stop.request(reason),
                 Some(signal) = signalled.recv() => {
-                    if let Err(reason) = self.budget.observe(&signal).and(watchdog.observe(&signal)) {
-                        stop.request(reason);
-                    }
-                    if let Signal::ToolStarted { mark, .. } = &signal {
-                        lease.runs_tool(mark.clone());
-                    }
-                    match signal {
-                        Signal::Request(request) if is_going => approvals.consider(request, report),
-                        Signal::Unasked(command) => approvals.review(&command, report).unwrap_or_else(|it| stop.request(it)),
-                        Signal::Withdrawn(id) => approvals.withdraw(Some(&id), report),
-                        other => report.signal(other),
-                    }
+                    let watched = watchdog.observe(&signal);
+                    hear(signal, is_going, &mut approvals, report);
+                    watched.unwrap_or_else(|reason| stop.request(reason));
                 }
                 (id, reply) = approvals.next() => {
                     approvals.settle(&id, reply, report);
@@ -140,11 +145,7 @@ impl Rounds<'_> {
         };
         approvals.withdraw(None, report);
         while let Ok(signal) = signalled.try_recv() {
-            self.budget.observe(&signal).unwrap_or_else(|reason| stop.request(reason));
-            if let Signal::ToolStarted { mark, .. } = &signal {
-                lease.runs_tool(mark.clone());
-            }
-            report.signal(signal);
+            hear(signal, false, &mut approvals, report);
         }
         self.turn.stop.reason().or(stop.reason()).map_or(outcome, Err)
     }

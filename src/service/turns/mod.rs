@@ -19,7 +19,7 @@ pub use self::{
 use super::{Services, caller::Caller, turn};
 use crate::{
     model::{Code, Error, Event, Result, Session, Status},
-    store::{TurnRecord, host_lost},
+    store::TurnRecord,
 };
 
 /// How much is kept of ended turns, for clients that come back to them.
@@ -125,7 +125,7 @@ async fn run(services: Arc<Services>, caller: Arc<Caller>, order: Order, journal
     let resolved = spawn_blocking(move || {
         Handle::current().block_on(resolve::resolve(&shared.0, &shared.1, order, &shared.2))
     });
-    match resolved.await.unwrap_or_else(|_| Err(host_lost())) {
+    match resolved.await.unwrap_or_else(|_| Err(Error::host_lost())) {
         Err(error) => journal.refuse(error.clean(&caller.cleaner())),
         Ok((request, notifier)) => {
             journal.is_for(&request.target.provider_id, request.session_id.as_deref());

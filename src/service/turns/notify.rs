@@ -1,18 +1,15 @@
 //! Tells `notify.command` when a turn waits for a person, and when it ends.
 
-use std::{
-    io::{Read, Seek},
-    path::PathBuf,
-    process::Stdio,
-    time::Duration,
-};
+use std::{path::PathBuf, process::Stdio, time::Duration};
 
-use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tokio::{io::AsyncWriteExt, process::Command, sync::mpsc::UnboundedReceiver, time::timeout};
 
 use crate::{
-    config::{Config, Environment},
+    config::{
+        Config, Environment,
+        program::{Group, said_in},
+    },
     model::Event,
     runtime::Target,
     service::caller::Caller,
@@ -77,7 +74,7 @@ impl Notifier {
     async fn tell(&self, event: &Value) -> Result<(), String> {
         let mut command = Command::new("/bin/sh");
         command.args(["-c", &self.command]).env_clear().envs(&self.env.vars).current_dir(&self.env.home);
-        let mut said = tempfile::tempfile().map_err(|error| format!("did not start: {error}"))?;
+        let said = tempfile::tempfile().map_err(|error| format!("did not start: {error}"))?;
         command
             .stdin(Stdio::piped())
             .stdout(Stdio::null())
@@ -85,25 +82,21 @@ impl Notifier {
             .process_group(0)
             .kill_on_drop(true);
         let mut child = command.spawn().map_err(|error| format!("did not start: {error}"))?;
-        let (group, input) = (child.id().and_then(|id| Pid::from_raw(id.cast_signed())), child.stdin.take());
+        let (group, input) = (Group::of(&child), child.stdin.take());
         let finished = timeout(TIME_LIMIT, async {
             if let Some(mut input) = input {
                 let _ = input.write_all(format!("{event}\n").as_bytes()).await;
             }
             child.wait().await
         });
-        match finished.await {
-            Ok(Ok(status)) if status.success() => Ok(()),
-            Ok(Ok(status)) => {
-                let mut text = Vec::new();
-                let _ = said.rewind().and_then(|()| said.take(4096).read_to_end(&mut text));
-                Err(format!("failed ({status}) {}", String::from_utf8_lossy(&text)).trim().into())
-            }
-            Ok(Err(error)) => Err(format!("was lost: {error}")),
-            Err(_) => {
-                let _ = group.map(|group| kill_process_group(group, Signal::KILL));
-                Err(format!("was stopped after {}", humantime::format_duration(TIME_LIMIT)))
-            }
+        let status = finished
+            .await
+            .map_err(|_| format!("was stopped after {}", humantime::format_duration(TIME_LIMIT)))?
+            .map_err(|error| format!("was lost: {error}"))?;
+        group.has_ended();
+        match status.success() {
+            true => Ok(()),
+            false => Err(format!("failed ({status}) {}", said_in(said)).trim().into()),
         }
     }
 }

@@ -79,6 +79,8 @@ impl Order {
             digest.add(&file.base64);
         }
         digest.add(format!("{:?}", (session_id, workspace, provider, model, agent, schema, patch, worktree)));
+        let Self { on_ask, max_cost, max_steps, timeout_ms, fallback_model, .. } = self;
+        digest.add(format!("{:?}", (on_ask, max_cost, max_steps, timeout_ms, fallback_model)));
         digest.add(&self.turn_id).add(&self.prompt).finish()
     }
 
@@ -106,7 +108,7 @@ impl Order {
             ),
             (self.max_cost.is_none_or(|cost| cost > 0.0), "maxCost", "US dollars above 0"),
             (self.max_steps != Some(0), "maxSteps", "a number above 0"),
-            (self.timeout_ms.is_none_or(|time| time < 1 << 36), "timeoutMs", "at most a year"),
+            (self.timeout_ms.is_none_or(|time| time < 1 << 36), "timeoutMs", "at most two years"),
             (
                 self.env.iter().all(|(name, value)| is_variable_name(name) && !value.contains('\0')),
                 "env",

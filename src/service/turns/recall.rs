@@ -11,7 +11,7 @@ use crate::{
         sessions,
         turn::{answer_digest, parse_output},
     },
-    store::{TurnRecord, host_lost},
+    store::TurnRecord,
 };
 
 /// An answer is in several pieces where a model was cut off and went on.
@@ -21,7 +21,7 @@ pub async fn recall(services: &Services, caller: &Caller, record: TurnRecord) ->
     let TurnRecord { mut result, answer_digest: digest, wants_output, has_output, .. } = record;
     if result.status == Status::Running {
         let duration = Duration::from_millis(result.duration_ms);
-        result = result.ended(Some(host_lost().clean(&caller.cleaner())), duration);
+        result = result.ended(Some(Error::host_lost().clean(&caller.cleaner())), duration);
     }
     if let Some(digest) = digest {
         let session = services.pool.index.session(result.session_id.as_deref().unwrap_or_default())?;

@@ -2,13 +2,16 @@
 
 use std::{
     path::{Path, PathBuf},
-    time::Duration,
+    time::{Duration, Instant},
 };
+
+use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{Audience, Order, journal::Journal, notify::Notifier};
 use crate::{
     config::{Config, files, keys::is_loopback},
-    model::{Asking, Code, Error, Event, Limits, OnAsk, Prompt, Result, Session, new_id},
+    model::{Asking, Code, Error, Event, Limits, OnAsk, Prompt, Result, Session, Stop, new_id},
     provider::{self, Capability, Intent},
     runtime::{Source, Target},
     service::{
@@ -17,7 +20,7 @@ use crate::{
         git::{Git, worktree::Isolation},
         sessions::workspace_gone,
         target::Setup,
-        turn::{Changes, Schema, TurnRequest},
+        turn::{Changes, Schema, TurnRequest, timed_out},
     },
 };
 
@@ -27,6 +30,7 @@ pub async fn resolve(
     mut order: Order,
     journal: &Journal,
 ) -> Result<(TurnRequest, Option<Notifier>)> {
+    let began = Instant::now();
     let caller = &caller.with(order.provider.take(), order.workspace.take());
     let (session, config) = match &order.session_id {
         None => (None, caller.config()?),
@@ -40,7 +44,7 @@ pub async fn resolve(
             (Some(session), config)
         }
     };
-    let session = session.as_ref();
+    let (session, timer) = (session.as_ref(), timer(&order, &config, began, journal.stop.clone()));
     let fallback_model = order.fallback_model.take().or(config.turn.fallback_model.clone());
     let model = order.model.as_deref().or(session.and_then(|session| session.model.as_deref()));
     let models = [model, fallback_model.as_deref()].map(Option::unwrap_or_default);
@@ -59,7 +63,8 @@ pub async fn resolve(
     let earlier = session.and_then(|it| it.worktree.as_ref());
     if let Some(changes) = changes.as_mut().filter(|_| order.worktree || earlier.is_some()) {
         let isolation =
-            Isolation::prepare(&changes.git, &caller.env, &config.workspace_path, earlier).await?;
+            Isolation::prepare(&changes.git, &caller.env, &config.workspace_path, earlier, &journal.stop)
+                .await?;
         let entered = target_in(caller, &isolation, &setup, &order, &models).await;
         if entered.is_err() && isolation.is_new {
             let _ = isolation.remove(&changes.git).await;
@@ -93,6 +98,7 @@ pub async fn resolve(
         agent,
         name,
         limits,
+        timer,
         asking,
         policy: config.policy.clone(),
         schema,
@@ -126,10 +132,17 @@ fn limit(time: Duration) -> Option<Duration> {
     Some(time).filter(|time| !time.is_zero())
 }
 
+fn timer(order: &Order, config: &Config, began: Instant, stop: Stop) -> Option<AbortOnDropHandle<()>> {
+    let limit = limit(order.timeout().unwrap_or(config.turn.timeout))?;
+    let left = limit.saturating_sub(Duration::from_millis(order.elapsed_ms)).saturating_sub(began.elapsed());
+    Some(AbortOnDropHandle::new(tokio::spawn(async move {
+        sleep(left).await;
+        stop.request(timed_out(limit));
+    })))
+}
+
 fn limits(order: &Order, config: &Config) -> Limits {
     Limits {
-        timeout: limit(order.timeout().unwrap_or(config.turn.timeout)),
-        elapsed: Duration::from_millis(order.elapsed_ms),
         retry_budget: config.turn.retry_budget,
         silence: limit(config.turn.silence_limit),
         cost: order.max_cost.or(config.turn.max_cost),
@@ -221,6 +234,7 @@ async fn target_in(
 ) -> Result<Target> {
     let config = Config { workspace_path: isolation.worktree.workspace.clone(), ..checkout.config.clone() };
     let setup = caller.setup(&config, order.env.clone(), models)?;
+    setup.require_guardable()?;
     let is_lost =
         |(_, rules): &&(PathBuf, String)| setup.restrictions().iter().all(|(_, kept)| kept != rules);
     if let Some((file, _)) = checkout.restrictions().iter().find(is_lost) {

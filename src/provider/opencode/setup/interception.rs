@@ -85,9 +85,7 @@ pub fn install(
 ) -> Result<()> {
     if generation == Generation::Second {
         let plugin = folder.join(format!("guard-{}", &Digest::of(PLUGIN)[..12]));
-        if !plugin.join("index.js").exists() {
-            files::replace(&plugin.join("index.js"), PLUGIN.as_bytes())?;
-        }
+        files::ensure(&plugin.join("index.js"), PLUGIN.as_bytes())?;
         return change(env, CONTENT, |config| {
             let earlier =
                 config["plugins"].as_array().into_iter().flatten().filter(|other| **other != json!(plugin));

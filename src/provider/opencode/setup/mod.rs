@@ -4,6 +4,7 @@ pub mod catalog;
 mod denies;
 mod document;
 mod folders;
+mod globs;
 pub mod interception;
 mod reader;
 mod risks;
@@ -30,7 +31,7 @@ const PATH_VARIABLES: &[&str] =
     &["OPENCODE_CONFIG", "OPENCODE_CONFIG_DIR", "OPENCODE_TUI_CONFIG", "OPENCODE_MODELS_PATH"];
 
 pub fn survey(env: &Environment, workspace: &Path, models: &[&str]) -> Result<Survey> {
-    let mut reader = Reader { env, workspace, found: Found::default(), root: None };
+    let mut reader = Reader { env, workspace, found: Found::default(), root: None, visits: 0 };
     reader.user()?;
     let user_digest = std::mem::take(&mut reader.found.digest).finish();
     // OpenCode decides once whether a folder is in a repository.

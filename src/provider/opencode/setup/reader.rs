@@ -1,10 +1,13 @@
 //! Visits each file that OpenCode would load.
 
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeSet,
+    path::{Path, PathBuf},
+};
 
 use serde_json::{Map, Value, json};
 
-use super::{Folders, denies, document::Document, risks};
+use super::{Folders, denies, document::Document, globs, risks};
 use crate::{
     config::{
         Environment, files,
@@ -41,6 +44,8 @@ pub struct Reader<'a> {
     pub found: Found,
     /// The repository folder being read; `None` while reading the user's own files.
     pub root: Option<&'a Path>,
+    /// How many files the patterns have been tried on.
+    pub visits: usize,
 }
 
 impl Reader<'_> {
@@ -134,7 +139,7 @@ impl Reader<'_> {
             self.risk(file, reference, risks::PASSES, &whole);
         }
         for pattern in trust::strings(&document.resolved["instructions"]) {
-            self.matches(pattern, dir).iter().for_each(|instructions| self.stamp(instructions));
+            self.matches(pattern, file, dir)?.iter().for_each(|instructions| self.stamp(instructions));
         }
         secrets::in_json(&document.resolved, &mut self.found.secrets);
         self.found.variables.extend(document.variables);
@@ -156,20 +161,18 @@ impl Reader<'_> {
     }
 
     /// The files that an `instructions` pattern names, from each folder that OpenCode could start at.
-    fn matches(&self, pattern: &str, config_dir: &Path) -> Vec<PathBuf> {
-        let bases = files::up_to_git_root(self.workspace).chain([config_dir]);
-        let bases: std::collections::BTreeSet<_> =
-            bases.map(|base| PathBuf::from(glob::Pattern::escape(&base.to_string_lossy()))).collect();
-        let patterns = bases.iter().map(|base| self.env.absolute(pattern, base));
-        patterns
-            .filter_map(|pattern| glob::glob(pattern.to_str()?).ok())
-            .flatten()
-            .flatten()
-            .take(files::MAX_ENTRIES)
-            .collect()
+    fn matches(&mut self, pattern: &str, file: &Path, config_dir: &Path) -> Result<Vec<PathBuf>> {
+        let bases: BTreeSet<_> = files::up_to_git_root(self.workspace).chain([config_dir]).collect();
+        let (pattern, visits) = (self.env.absolute(pattern, Path::new("")), &mut self.visits);
+        let found: Option<Vec<_>> = bases.iter().map(|base| globs::matches(base, &pattern, visits)).collect();
+        found.map(|found| found.concat()).ok_or_else(|| {
+            let problem = format!("`instructions` search more than {} files", globs::MAX_VISITS);
+            files::invalid(file.display(), problem, "Name the folders that hold them.")
+        })
     }
 
     fn settings(&mut self, file: &Path, settings: &Map<String, Value>, references: &[String]) -> Result<()> {
+        let references = Digest::of(json!(references).to_string());
         for (key, value, could) in risks::of(settings, &self.found.user) {
             // A plugin can be a whole folder.
             let named = trust::strings(value)
