@@ -8,6 +8,7 @@ mod runtime;
 mod session;
 mod snapshot;
 mod stop;
+mod trace;
 mod transcript;
 mod turn;
 
@@ -21,6 +22,7 @@ pub use runtime::{RuntimeMode, RuntimeRecord, RuntimeRef};
 pub use session::{Session, ShareTarget, Status, Worktree};
 pub use snapshot::{RunningTool, Snapshot};
 pub use stop::Stop;
+pub use trace::Trace;
 pub use transcript::{Entry, Outcome, Patch, ToolUse, Transcript};
 pub use turn::{
     Attachment, Change, FileChange, Limits, MAX_PROMPT_BYTES, Prompt, TurnResult, Usage, dollars,

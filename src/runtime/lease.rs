@@ -89,9 +89,9 @@ impl Lease {
         &*self.live.agent
     }
 
-    /// Also masks the secrets that only the runtime knows.
-    pub fn cleaner(&self, target: &Target, catalog: &Catalog) -> Cleaner {
-        Cleaner::new(target.secrets.iter().chain(&catalog.secrets).chain(&self.live.password))
+    /// Also masks the secrets that only the runtime knows, and `more`.
+    pub fn cleaner(&self, target: &Target, catalog: &Catalog, more: &[String]) -> Cleaner {
+        Cleaner::new(target.secrets.iter().chain(&catalog.secrets).chain(&self.live.password).chain(more))
     }
 
     pub fn reference(&self) -> RuntimeRef {

@@ -4,9 +4,11 @@ use std::sync::Arc;
 
 use futures_util::future::OptionFuture;
 
+use super::past_secrets::Forgotten;
 use crate::{
-    model::Result,
-    provider::{self, History, Provider},
+    config::trust::strings,
+    model::{Result, Session},
+    provider::{self, Archive, History, Provider},
     runtime::{Lease, Pool, Target},
     store::Index,
     text::Cleaner,
@@ -36,9 +38,23 @@ impl<'a> Access<'a> {
     }
 
     /// Masks the secrets that only the runtime knows as well.
-    pub async fn cleaner(&self) -> Result<Cleaner> {
-        let Some(lease) = &self.lease else { return Ok(self.target.cleaner()) };
-        Ok(lease.cleaner(self.target, &*lease.catalog().await?))
+    pub async fn cleaner(&self, more: &[String]) -> Result<Cleaner> {
+        let Some(lease) = &self.lease else {
+            return Ok(Cleaner::new(self.target.secrets.iter().chain(more)));
+        };
+        Ok(lease.cleaner(self.target, &*lease.catalog().await?, more))
+    }
+
+    /// For these texts from a session, with the secrets of its earlier turns.
+    pub async fn cleaner_for(&self, session: &Session, texts: &[&str]) -> Result<Cleaner> {
+        self.cleaner(&Forgotten::of(self.index, session, self.target)?.found_in(texts)).await
+    }
+
+    /// A session's history as the agent has it, and the cleaner for it.
+    pub async fn read(&self, session: &Session) -> Result<(Archive, Cleaner)> {
+        let archive = self.history.export(&session.provider_session_id).await?;
+        let cleaner = self.cleaner_for(session, &strings(&archive)).await?;
+        Ok((archive, cleaner))
     }
 
     pub async fn close(self) {

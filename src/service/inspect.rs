@@ -54,7 +54,7 @@ pub async fn inspect(lease: &Lease, target: &Target) -> Result<Inspection> {
     let (catalog, history) = (lease.load_catalog().await?, agent.history(workspace));
     let (events, mcp, can_share) =
         tokio::join!(agent.check_events(workspace), agent.mcp_servers(workspace), history.can_share());
-    let cleaner = lease.cleaner(target, &catalog);
+    let cleaner = lease.cleaner(target, &catalog, &[]);
     let line = |text: &str| cleaner.line(text, 300);
     let default_model =
         choice::from_catalog(&catalog, &Wanted { denies: &target.denies, ..Wanted::default() }).map(

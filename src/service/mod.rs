@@ -6,6 +6,7 @@ pub mod doctor;
 pub mod gist;
 pub mod git;
 pub mod inspect;
+mod past_secrets;
 pub mod providers;
 pub mod sessions;
 pub mod target;

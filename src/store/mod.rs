@@ -8,6 +8,7 @@ mod runtimes;
 mod sessions;
 mod sync;
 mod timeline;
+mod traces;
 mod turns;
 
 use std::{
@@ -36,6 +37,7 @@ const MIGRATIONS: &[&str] = &[
     include_str!("migrations/001_initial.sql"),
     include_str!("migrations/002_approvals_and_turns.sql"),
     include_str!("migrations/003_session_files.sql"),
+    include_str!("migrations/004_secret_traces.sql"),
 ];
 /// "APXY"
 const APPLICATION_ID: i32 = 0x4150_5859;

@@ -269,7 +269,7 @@ impl Index {
     pub fn delete_session(&self, id: &str) -> Result<()> {
         let bury = "UPDATE sessions SET deleted_at = ?, status = 'idle', title = '', name = NULL, error = NULL, host_id = NULL WHERE id = ?";
         self.write(|db| {
-            for table in ["events", "decisions", "grants", "turns"] {
+            for table in ["events", "decisions", "grants", "turns", "traces"] {
                 db.execute(&format!("DELETE FROM {table} WHERE session_id = ?"), [id])?;
             }
             db.execute(bury, (now(), id)).map(drop)

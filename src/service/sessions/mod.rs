@@ -59,7 +59,6 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
     if session.server.as_deref() != target.server() {
         history.find(native_id).await.map_err(|error| elsewhere(error, &session, target))?;
     }
-    let shown = async || Result::<_>::Ok(access.cleaner().await?.for_output(target.redact));
     Ok(match action {
         Action::Check => {
             history.find(native_id).await?;
@@ -105,14 +104,20 @@ pub async fn act(access: &Access<'_>, id: &str, action: Action) -> Result<Value>
                 updated_at: Timestamp::now(),
                 ..native
             };
+            index.add_traces(&fork.id, index.traces(id)?)?;
             index.add_session(&fork)?;
             json!(fork)
         }
         Action::Diff if !provider.can(Capability::Diff) => {
             return Err(Capability::Diff.lacking_in(provider.name()));
         }
-        Action::Diff => json!(patches(access, &history.export(native_id).await?, &shown().await?).await?),
-        Action::Transcript => json!(provider.transcript(&history.export(native_id).await?, &shown().await?)),
+        Action::Diff => {
+            json!(patches(access, &session, &history.export(native_id).await?, target.redact).await?)
+        }
+        Action::Transcript => {
+            let (archive, cleaner) = access.read(&session).await?;
+            json!(provider.transcript(&archive, &cleaner.for_output(target.redact)))
+        }
         Action::Export { format, raw } => transfer::export(access, &session, format, raw).await?.into(),
         Action::Share { to } => json!(share(access, &session, to).await?),
         Action::Unshare => json!(history.unshare(native_id).await?),
@@ -172,12 +177,20 @@ pub async fn require_private(history: &dyn History, session: &Session) -> Result
     ))
 }
 
-async fn patches(access: &Access<'_>, archive: &Archive, cleaner: &Cleaner) -> Result<Vec<Patch>> {
+async fn patches(
+    access: &Access<'_>,
+    session: &Session,
+    archive: &Archive,
+    redact: bool,
+) -> Result<Vec<Patch>> {
+    let patches = access.history.patches(archive).await?;
+    let texts: Vec<_> = patches.iter().map(|it| it.patch.as_str()).collect();
+    let cleaner = access.cleaner_for(session, &texts).await?.for_output(redact);
     let clean = |Patch { file, patch }: Patch<String>| Patch {
-        file: FileChange::clean(file, cleaner),
+        file: FileChange::clean(file, &cleaner),
         patch: cleaner.clean(&patch),
     };
-    Ok(access.history.patches(archive).await?.into_iter().map(clean).collect())
+    Ok(patches.into_iter().map(clean).collect())
 }
 
 async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) -> Result<Shared> {
@@ -189,11 +202,11 @@ async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) 
         }
         return transfer::export(access, session, Format::Html, false).await.map(Shared::Page);
     }
-    let cleaner = access.cleaner().await?;
     // Claimed, because the service also gets whatever a turn adds later.
     access.index.claim_session(&session.id, access.host_id)?;
     let shared = async {
-        if access.provider.redact(&mut access.history.export(&session.provider_session_id).await?, &cleaner) {
+        let (mut archive, cleaner) = access.read(session).await?;
+        if access.provider.redact(&mut archive, &cleaner) {
             let message =
                 format!("The session holds a secret, and {name}'s own sharing would upload it unmasked.");
             return Err(Error::new(Code::SecretFound, message, instead));
@@ -208,7 +221,7 @@ async fn share(access: &Access<'_>, session: &Session, to: Option<ShareTarget>) 
 
 /// Indexes the sessions made outside agentproxy, and marks those that the agent has lost.
 pub async fn sync(access: &Access<'_>) -> Result<Synced> {
-    let (cleaner, listed_at) = (access.cleaner().await?, Timestamp::now());
+    let (cleaner, listed_at) = (access.cleaner(&[]).await?, Timestamp::now());
     let known = access.index.session_files(access.provider.id())?;
     let Listing { sessions, files, notes } = access.history.list(known.clone()).await?;
     let sessions = sessions.into_iter().map(|native| (native.is_untitled, indexed(native, access, &cleaner)));

@@ -25,8 +25,8 @@ pub enum Format {
 }
 
 pub async fn export(access: &Access<'_>, session: &Session, format: Format, raw: bool) -> Result<String> {
-    let cleaner = access.cleaner().await?.for_output(!raw);
-    let mut archive = access.history.export(&session.provider_session_id).await?;
+    let (mut archive, cleaner) = access.read(session).await?;
+    let cleaner = cleaner.for_output(!raw);
     if !raw {
         access.provider.redact(&mut archive, &cleaner);
     }
@@ -42,7 +42,7 @@ pub async fn export(access: &Access<'_>, session: &Session, format: Format, raw:
         }
     };
     // An imported session's snapshots stayed on the machine that made them; its edits still show.
-    let patches = patches(access, &archive, &cleaner).await.or_else(|error| {
+    let patches = patches(access, session, &archive, !raw).await.or_else(|error| {
         if matches!(error.code, Code::AgentFailed | Code::Unsupported) { Ok(Vec::new()) } else { Err(error) }
     })?;
     Ok(render(&Document {
@@ -110,7 +110,7 @@ pub async fn import(access: &Access<'_>, content: String, name: Option<String>) 
     let Access { history, index, provider, target, .. } = access;
     let (archive, NativeSession { id: native_id, usage, .. }) = read_export(&content, *provider)?;
     drop(content);
-    let (header, cleaner) = (archive[HEADER].clone(), access.cleaner().await?);
+    let (header, cleaner) = (archive[HEADER].clone(), access.cleaner(&[]).await?);
     let find = async || {
         Result::<_>::Ok(
             history

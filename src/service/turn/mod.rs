@@ -13,7 +13,7 @@ mod watchdog;
 
 use std::{sync::atomic::AtomicBool, time::Duration};
 
-use futures_util::future::OptionFuture;
+use futures_util::{FutureExt, future::OptionFuture};
 use jiff::Timestamp;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -29,7 +29,12 @@ use crate::{
     model::{Asking, Code, Error, Event, Limits, Policy, Prompt, Result, Session, Status, Stop, TurnResult},
     provider::{self, Capability, Open, Signal},
     runtime::{Lease, Target},
-    service::{Services, git::snapshot::Snapshot, sessions},
+    service::{
+        Services,
+        git::snapshot::Snapshot,
+        past_secrets::{self, Forgotten},
+        sessions,
+    },
     text::Cleaner,
 };
 
@@ -174,8 +179,12 @@ async fn attempt(
     let lease = &*held.lease.insert(lease?);
     report.runs_on(lease.reference());
 
+    let mut past_secrets = Vec::new();
     if let Some(session) = &earlier {
-        stop.unless(sessions::require_private(&*lease.agent().history(&target.workspace), session)).await?;
+        let history = lease.agent().history(&target.workspace);
+        stop.unless(sessions::require_private(&*history, session)).await?;
+        let forgotten = Forgotten::of(&pool.index, session, &target)?;
+        past_secrets = stop.unless(forgotten.in_history(&*history, session).map(Ok)).await?;
     }
     let wanted = choice::Wanted {
         model,
@@ -186,7 +195,7 @@ async fn attempt(
         denies: &target.denies,
     };
     let (choice, catalog) = stop.unless(lease.closing().unless(choice::choose(lease, &wanted))).await?;
-    report.also_mask(lease.cleaner(&target, &catalog));
+    report.also_mask(lease.cleaner(&target, &catalog, &past_secrets));
     let budget = Budget::new(limits, &catalog);
     let first_model = choice.model.as_ref().or(catalog.fallback_model.as_ref());
     first_model.into_iter().chain(&choice.fallback).try_for_each(|model| budget.require_price(model))?;
@@ -237,6 +246,7 @@ async fn attempt(
         updated_at: Timestamp::now(),
         ..before
     };
+    past_secrets::remember(&pool.index, &session.id, &target)?;
     // Saved before the prompt, so that no work is ever done in a session that cannot be found again.
     report.start(&session, &choice.agent, lease.reference())?;
     choice.model_id().into_iter().for_each(|model| report.signal(Signal::Model(model.into())));

@@ -27,13 +27,7 @@ pub async fn recall(services: &Services, caller: &Caller, record: TurnRecord) ->
         let session = services.pool.index.session(result.session_id.as_deref().unwrap_or_default())?;
         let target = sessions::target_of(caller, &session).await?;
         let access = Access::open(&services.pool, &target).await?;
-        let read = async {
-            Result::<_>::Ok((
-                access.history.export(&session.provider_session_id).await?,
-                access.cleaner().await?,
-            ))
-        };
-        let (read, provider) = (read.await, access.provider);
+        let (read, provider) = (access.read(&session).await, access.provider);
         access.close().await;
         let (archive, cleaner) =
             read.map_err(|error| sessions::elsewhere(error, &session, &target).clean(&target.cleaner()))?;

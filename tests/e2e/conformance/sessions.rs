@@ -4,6 +4,7 @@ use crate::prelude::*;
 
 on_all![
     resume_keeps_the_workspace_the_model_and_the_past,
+    a_secret_stays_masked_for_commands_that_no_longer_have_it,
     a_second_prompt_to_a_busy_session_is_refused,
     a_session_that_the_agent_lost_is_not_replaced,
     a_session_made_by_the_agent_itself_is_found_read_and_resumed,
@@ -29,6 +30,24 @@ fn resume_keeps_the_workspace_the_model_and_the_past(world: &mut World) {
     assert_eq!(world.json(&["sessions", "wait", "last"])["answer"], "Again.");
     world.json(&["sessions", "sync"]);
     assert_eq!(each(&world.json(&["sessions", "list"])["sessions"], "status"), json!(["completed"]));
+}
+
+fn a_secret_stays_masked_for_commands_that_no_longer_have_it(world: &mut World) {
+    let secret = random_text();
+    let (prompt, given) =
+        (world.model.script([say(&format!("It is {secret}."))]), format!("OWN_TOKEN={secret}"));
+    world.run(&["run", "--fresh", "--env", &given, &prompt]).exits(0).hides(&secret);
+    for command in [
+        &["sessions", "resume", "last", &prompt][..],
+        &["sessions", "show", "last", "--transcript"],
+        &["sessions", "export", "last", "--format", "json"],
+        &["sessions", "export", "last", "--format", "html"],
+    ] {
+        world.run(command).exits(0).mentions(&["It is [REDACTED]."]).hides(&secret);
+    }
+    world.run(&["runtime", "stop", "--all"]).exits(0);
+    world.run(&["sessions", "wait", "last"]).exits(0).mentions(&["It is [REDACTED]."]);
+    assert!(!world.stored().contains(&secret));
 }
 
 fn a_second_prompt_to_a_busy_session_is_refused(world: &mut World) {
