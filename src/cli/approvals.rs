@@ -102,7 +102,12 @@ impl RequestRef {
             .map(|it| it.id.as_str())
             .filter(|id| id.starts_with(&start) && start != "apr_")
             .collect();
+        let of_session = approvals.iter().filter(|it| it.session_id == self.id).map(|it| it.id.as_str());
         match fitting.as_slice() {
+            [] if of_session.clone().next().is_some() => {
+                let message = format!("{} is a session, and not one of its requests.", self.id);
+                Err(Error::new(Code::Usage, message, Error::choices("", of_session)))
+            }
             [] => Ok(self.id),
             [id] => Ok((*id).into()),
             _ => Err(Error::new(

@@ -33,6 +33,9 @@ pub fn run(context: &Context, command: ConfigCommand) -> Result<()> {
 }
 
 fn unknown(name: &str) -> Error {
+    if keys::is_section(name) {
+        return Error::new(Code::Usage, format!("`{name}` holds several keys."), "Change them one by one.");
+    }
     Error::new(Code::Usage, format!("There is no key `{name}`."), keys::suggestion(name))
 }
 
@@ -168,11 +171,7 @@ fn set(context: &Context, name: &str, text: &str, project: bool) -> Result<()> {
 fn unset(context: &Context, name: &str, project: bool) -> Result<()> {
     let file = file(context, project)?;
     if keys::is_section(name) {
-        return Err(Error::new(
-            Code::Usage,
-            format!("`{name}` holds several keys."),
-            "Unset them one by one.",
-        ));
+        return Err(unknown(name));
     }
     let removed = edit::edit(&context.env, &file, name, None)?;
     if !removed && keys::find(name).is_none() {

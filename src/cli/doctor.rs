@@ -15,11 +15,11 @@ use crate::{
     },
     host::types::AgentTask,
     model::{Code, Result},
-    provider::install,
+    provider::{Capability, install},
     service::{
         Task,
         doctor::{self, CHECKS, Check, Verdict},
-        inspect::Inspection,
+        inspect::{Defaults, Inspection},
         providers,
         target::Setup,
     },
@@ -36,10 +36,7 @@ pub async fn run(context: &Context<'_>, args: &DoctorArgs) -> Result<u8> {
     };
     let config =
         config::resolve(&context.env, &context.flags, &mut require_trust).map(|resolved| resolved.config);
-    let setup = config
-        .as_ref()
-        .map_err(Clone::clone)
-        .and_then(|config| Setup::read(config, &context.env, Variables::new(), &[]));
+    let setup = config.as_ref().map_err(Clone::clone).and_then(|config| read(context, config));
     let is_read = setup.is_ok();
     let setup = setup.and_then(|setup| require_trust(setup.risks()).map(|()| setup));
 
@@ -59,6 +56,17 @@ pub async fn run(context: &Context<'_>, args: &DoctorArgs) -> Result<u8> {
         checks.extend(with_config(context, config, setup.as_ref(), args).await);
     }
     report(context, checks)
+}
+
+fn read<'a>(context: &Context, config: &'a Config) -> Result<Setup<'a>> {
+    let setup = Setup::read(
+        config,
+        &context.env,
+        Variables::new(),
+        config.turn.fallback_model.as_deref().as_slice(),
+    )?;
+    config.turn.max_cost.iter().try_for_each(|_| setup.provider.require(Capability::Cost))?;
+    Ok(setup)
 }
 
 async fn with_config(
@@ -126,7 +134,10 @@ async fn inspect(
         }
     };
     let Some(mut host) = host else { return Ok(None) };
-    let inspection = host.call(AgentTask { target, task: Task::Inspect { start: smoke } }).await;
+    let turn = &config.turn;
+    let defaults =
+        Defaults { fallback_model: turn.fallback_model.clone(), has_cost_limit: turn.max_cost.is_some() };
+    let inspection = host.call(AgentTask { target, task: Task::Inspect { start: smoke, defaults } }).await;
     host.close().await;
     inspection
 }

@@ -27,7 +27,10 @@ mod view;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser};
+use clap::{
+    CommandFactory, Parser,
+    error::{ContextKind, ErrorKind},
+};
 
 use self::{
     args::{Cli, Command, Global, Internal},
@@ -61,7 +64,7 @@ pub fn main() -> ExitCode {
 
 fn usage(error: &clap::Error, ui: &Ui) -> Result<u8> {
     let text = error.render();
-    let is_help = error.kind() == clap::error::ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
+    let is_help = error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand;
     if !error.use_stderr() {
         return ui.print(&text.ansi().to_string()).map(|()| 0);
     }
@@ -73,14 +76,29 @@ fn usage(error: &clap::Error, ui: &Ui) -> Result<u8> {
     let text = if is_help { "a subcommand is required".into() } else { text.to_string() };
     let parts = text.trim_start_matches("error: ").split("\n\n");
     let parts = parts.filter(|part| !part.starts_with("Usage:") && !part.starts_with("For more information"));
-    let is_stray_word =
-        error.kind() == clap::error::ErrorKind::UnknownArgument && !text.contains("argument '-");
-    let next = if is_stray_word {
-        "Put a prompt of several words in quotes, or add --help."
-    } else {
-        "Add --help to see the options and examples."
+    let given = |kind| error.get(kind).map(ToString::to_string);
+    let next = match (error.kind(), given(ContextKind::InvalidArg), given(ContextKind::InvalidSubcommand)) {
+        (ErrorKind::UnknownArgument, Some(word), _) if word.starts_with('-') && word.contains(' ') => {
+            let message = "A text that starts with a dash was taken for an option.";
+            return Err(Error::new(Code::Usage, message, "Put -- before it, after all options."));
+        }
+        (ErrorKind::UnknownArgument, Some(word), _) if !word.starts_with('-') => {
+            "Put a prompt of several words in quotes, or add --help."
+        }
+        (ErrorKind::InvalidSubcommand, _, Some(word)) if let Some(next) = nested(&word) => {
+            return Err(Error::new(Code::Usage, format!("`{word}` is not a command here."), next));
+        }
+        _ => "Add --help to see the options and examples.",
     };
     Err(Error::new(Code::Usage, parts.collect::<Vec<_>>().join(";"), next))
+}
+
+/// The advice for a command that was given without its group, such as `resume`.
+fn nested(word: &str) -> Option<String> {
+    let all = command();
+    let groups = all.get_subcommands().filter(|group| group.find_subcommand(word).is_some());
+    let found: Vec<_> = groups.map(|group| format!("`agentproxy {} {word}`", group.get_name())).collect();
+    (!found.is_empty()).then(|| format!("Use {}.", found.join(" or ")))
 }
 
 fn block_on(work: impl Future<Output = Result<u8>>) -> Result<u8> {

@@ -33,7 +33,7 @@ pub async fn inspect(context: &Context<'_>, id: String) -> Result<()> {
     let config = context.with(Some(id), None).config()?;
     let provider = provider::find(&config, &config.default_provider)?;
     let Inspection { runtime, version, capabilities, models, agents, default_model, .. } =
-        context.perform(&config, Task::Inspect { start: true }).await?;
+        context.perform(&config, Task::Inspect { start: true, defaults: Default::default() }).await?;
     let default = default_model.as_ref().ok().map(|default| &default.id);
     let described = json!({
         "id": provider.id(), "name": provider.name(), "version": version, "health": { "status": "healthy" },

@@ -232,8 +232,13 @@ pub fn suggestion(name: &str) -> String {
         let whole = strsim::damerau_levenshtein(&name.to_lowercase(), &key.name.to_lowercase());
         (whole.min(2 * strsim::damerau_levenshtein(&leaf(name), &leaf(key.name)) + 1), whole)
     };
-    let nearest = KEYS.iter().min_by_key(distance).map_or("", |key| key.name);
-    format!("Did you mean `{nearest}`?")
+    match KEYS.iter().min_by_key(distance) {
+        _ if matches!(leaf(name).as_str(), "model" | "agent") => {
+            format!("Set it in the agent's own config, or pass --{} to a run.", leaf(name))
+        }
+        Some(key) if distance(&key).0 <= name.len() => format!("Did you mean `{}`?", key.name),
+        _ => "`agentproxy config schema` lists the keys.".into(),
+    }
 }
 
 impl Key {
@@ -346,6 +351,15 @@ pub fn duration_of(value: &Value) -> Result<Duration, String> {
 
 /// `90`, `1.5`, `90s` or `1h 30m`, up to a year.
 pub fn parse_duration(text: &str) -> Result<Duration, String> {
+    within_years(text, 1)
+        .ok_or_else(|| "give seconds, or a time such as 90s, 10m or 2h, of at most a year".into())
+}
+
+pub fn parse_age(text: &str) -> Result<Duration, &'static str> {
+    within_years(text, 100).ok_or("give an age such as 2h, 30d or 1y")
+}
+
+fn within_years(text: &str, years: u64) -> Option<Duration> {
     let duration = match text.parse() {
         Ok(seconds) => Duration::try_from_secs_f64(seconds).ok(),
         // The library overflows on a number that is near the largest.
@@ -354,8 +368,7 @@ pub fn parse_duration(text: &str) -> Result<Duration, String> {
         }
         Err(_) => humantime::parse_duration(text).ok(),
     };
-    let duration = duration.filter(|duration| duration.as_secs() <= 366 * 24 * 3600);
-    duration.ok_or_else(|| "give seconds, or a time such as 90s, 10m or 2h, of at most a year".into())
+    duration.filter(|duration| duration.as_secs() <= years * 366 * 24 * 3600)
 }
 
 /// Zero is refused rather than read as no limit, since a script can arrive at it by subtracting.

@@ -40,7 +40,10 @@ impl Capability {
             Self::Chat => ("`chat`", "Start it with `agentproxy provider exec`."),
             Self::Attachments => ("`--file`", LEAVE),
             Self::Agents => ("`--agent`", LEAVE),
-            Self::Cost => ("cost in money, and so `--max-cost`", "Use --max-steps or --timeout instead."),
+            Self::Cost => (
+                "costs and cost limits",
+                "Use --max-steps or --timeout in place of --max-cost, `turn.maxCost` and AGENTPROXY_MAX_COST.",
+            ),
             Self::Guard => ("showing the guard every command before it runs", OTHER),
             Self::Reasons => ("telling the model why a request was denied", LEAVE),
             Self::Questions => ("questions", OTHER),
@@ -55,9 +58,7 @@ impl Capability {
                 ("`sessions fork`", "Fork it in `agentproxy chat`, then run `agentproxy sessions sync`.")
             }
             Self::Import => ("`sessions import`", OTHER),
-            Self::Warm => {
-                ("a runtime kept between turns, or `runtime start`", "Just run: each turn starts its own.")
-            }
+            Self::Warm => ("keeping a runtime between turns", "Just run: each turn starts its own."),
             Self::Attach => ("attaching to a server", "Use the managed mode."),
             Self::Share => {
                 ("a sharing service of its own", "Share a redacted copy with `--to file` or `--to gist`.")

@@ -49,21 +49,27 @@ pub struct Mcp {
     pub error: Option<Clean>,
 }
 
-pub async fn inspect(lease: &Lease, target: &Target) -> Result<Inspection> {
+/// What our config adds to a run with no flags.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Defaults {
+    pub fallback_model: Option<String>,
+    pub has_cost_limit: bool,
+}
+
+pub async fn inspect(lease: &Lease, target: &Target, defaults: Defaults) -> Result<Inspection> {
     let (agent, workspace) = (lease.agent(), &target.workspace);
     let (catalog, history) = (lease.load_catalog().await?, agent.history(workspace));
     let (events, mcp, can_share) =
         tokio::join!(agent.check_events(workspace), agent.mcp_servers(workspace), history.can_share());
     let cleaner = lease.cleaner(target, &catalog, &[]);
     let line = |text: &str| cleaner.line(text, 300);
-    let default_model =
-        choice::from_catalog(&catalog, &Wanted { denies: &target.denies, ..Wanted::default() }).map(
-            |choice| {
-                let id = choice.model_id().or(catalog.fallback_model.as_deref()).unwrap_or_default();
-                let credentials = catalog.model(id).map_or(Credentials::Unknown, |model| model.credentials);
-                DefaultModel { id: line(id), configured: choice.model.is_some(), credentials }
-            },
-        );
+    let Defaults { fallback_model, has_cost_limit } = defaults;
+    let wanted = Wanted { fallback_model, has_cost_limit, denies: &target.denies, ..Wanted::default() };
+    let default_model = choice::from_catalog(&catalog, &wanted).map(|choice| {
+        let id = choice.model_id().or(catalog.fallback_model.as_deref()).unwrap_or_default();
+        let credentials = catalog.model(id).map_or(Credentials::Unknown, |model| model.credentials);
+        DefaultModel { id: line(id), configured: choice.model.is_some(), credentials }
+    });
     let models = catalog.models.iter().map(|model| Model {
         id: line(&model.id),
         context_tokens: model.context_tokens,

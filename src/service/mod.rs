@@ -56,6 +56,7 @@ pub enum Task {
     /// With `start` off, gives `null` rather than start a runtime.
     Inspect {
         start: bool,
+        defaults: inspect::Defaults,
     },
     History(Chore),
 }
@@ -70,12 +71,14 @@ pub enum Chore {
 
 pub async fn perform(pool: &Arc<Pool>, target: &Target, task: Task, stop: &Stop) -> Result<Value> {
     let chore = match task {
-        Task::Inspect { start: false } if !pool.has_ready(target) => return Ok(Value::Null),
+        Task::Inspect { start: false, .. } if !pool.has_ready(target) => return Ok(Value::Null),
         Task::Pin | Task::Inspect { .. } => {
             let lease = stop.unless(pool.acquire(target)).await?;
             let done = match task {
-                Task::Pin => lease.catalog().await.and_then(|_| lease.pin()).map(|record| json!(record)),
-                _ => inspect::inspect(&lease, target).await.map(|inspection| json!(inspection)),
+                Task::Inspect { defaults, .. } => {
+                    inspect::inspect(&lease, target, defaults).await.map(|inspection| json!(inspection))
+                }
+                _ => lease.catalog().await.and_then(|_| lease.pin()).map(|record| json!(record)),
             };
             lease.release().await;
             return done;

@@ -180,7 +180,7 @@ fn what_cannot_work_is_refused_before_the_model_is_called() {
     let mut world = World::new(Agent::V2);
     world.run(&["run", "hi"]).exits(0);
     world.run(&["sessions", "resume", "last", "--worktree", "hi"]).exits(6);
-    for path in ["missing/out.patch", ".", "-", "/dev/stdout"] {
+    for path in ["missing/out.patch", "notes.txt", ".", "-", "/dev/stdout"] {
         world.run(&["run", "--patch", path, "hi"]).exits(2).mentions(&["Cannot write the patch"]);
     }
     world.run_in(&world.home, &["run", "--patch", "out.patch", "hi"]).exits(2).mentions(&["git repository"]);

@@ -162,3 +162,17 @@ fn providers_are_listed_and_inspected(world: &mut World) {
     world.set("PATH", "/nowhere");
     world.run(&["providers", "list"]).exits(0).mentions(&["unavailable", "providers install"]);
 }
+
+#[test]
+fn a_setting_that_would_stop_every_run_fails() {
+    for (agent, turn, exit, named) in [
+        (Agent::CODEX, json!({ "maxCost": 2 }), 6, "turn.maxCost"),
+        (Agent::V2, json!({ "fallbackModel": "no/such" }), 11, "turn.fallbackModel"),
+    ] {
+        let world = World::new(agent);
+        world.configure(json!({ "turn": turn }));
+        for command in [["doctor", "--managed-smoke"], ["run", "hi"]] {
+            world.run(&command).exits(exit).mentions(&[named]);
+        }
+    }
+}

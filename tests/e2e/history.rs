@@ -217,6 +217,7 @@ fn the_list_can_be_filtered_and_shows_the_total() {
     assert_eq!(titles(&["--status", "completed", "--provider", "opencode"]), ["New one, Été", "Old one"]);
     assert_eq!(titles(&["--since", "2d", "--title", "ONE, éTÉ"]), ["New one, Été"]);
     assert_eq!(titles(&["--older-than", "2d"]), ["Old one"]);
+    assert!(titles(&["--older-than", "2y"]).is_empty());
     assert!(titles(&["--title", "%"]).is_empty());
     assert_eq!(world.json(&["sessions", "list"])["totalCostUsd"], 0.009);
     assert_eq!(world.json(&["sessions", "list", "-n", "2"])["more"], true);

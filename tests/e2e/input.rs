@@ -56,6 +56,9 @@ fn bad_input_is_refused_before_anything_starts() {
     world.run(&["run", "--file", "program", "hi"]).exits(2).mentions(&["not UTF-8"]);
     world.run(&["run", "--file", "/dev/zero", "hi"]).exits(2).mentions(&["16 MiB"]);
     world.run(&["run", "--env", "NOT_SET", "hi"]).exits(2).mentions(&["NOT_SET"]);
+    world.run(&["run", "- fix this"]).exits(2).mentions(&["Put -- before it"]);
+    world.run(&["resume", "last"]).exits(2).mentions(&["agentproxy sessions resume"]);
+    world.run(&["config", "set", "model", "a/b"]).exits(2).mentions(&["--model"]);
     for args in
         [&["run", "--json", "--timeout", "soon", "hi"][..], &["--json", "rnu"], &["sessions", "--json"]]
     {

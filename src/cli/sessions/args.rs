@@ -7,7 +7,7 @@ use crate::{
         args::{SessionRef, session_name},
         turn::args::TurnArgs,
     },
-    config::keys::parse_duration,
+    config::keys::{parse_age, parse_duration},
     model::{ShareTarget, Status},
     service::sessions::Format,
 };
@@ -151,10 +151,10 @@ pub struct ListArgs {
     #[arg(long, value_delimiter = ',')]
     pub status: Vec<Status>,
     /// Only those used within this time, such as 2d
-    #[arg(long, value_name = "AGE", value_parser = parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     pub since: Option<Duration>,
     /// Only those not used within this time
-    #[arg(long, value_name = "AGE", value_parser = parse_duration)]
+    #[arg(long, value_name = "AGE", value_parser = parse_age)]
     pub older_than: Option<Duration>,
     /// Only with this text in the title or name
     #[arg(long, value_name = "TEXT")]

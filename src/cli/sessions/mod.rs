@@ -110,6 +110,9 @@ async fn delete(context: &Context<'_>, reference: &SessionRef, yes: bool, force:
         }
         deleted => deleted?,
     }
+    if let Some(worktree) = entered.session.worktree.as_ref().filter(|it| it.path.exists()) {
+        context.progress(&format!("Its worktree is kept: {}", format::worktree(worktree)));
+    }
     context.ui.report(json!({ "sessionId": id }), || format!("Deleted {id}."))
 }
 

@@ -19,7 +19,7 @@ use super::{
     format::{self, BAD, BOLD, DIM, GOOD, WARN, paint},
     ui::{Format, Ui},
 };
-use crate::model::{Decider, Event, Reply, Result, Stop, TurnResult};
+use crate::model::{Decider, Event, Reply, Result, Status, Stop, TurnResult, Usage};
 
 const FRAME: Duration = Duration::from_millis(60);
 const FILES_SHOWN: usize = 20;
@@ -215,7 +215,9 @@ fn write_summary(ui: &Ui, result: &TurnResult) {
         );
         lines
             .extend(result.patch.iter().map(|it| format!("  {} {}", paint(DIM, "patch:"), format::path(it))));
-        lines.push(format::resume_hint(&ui.program, id));
+        // Not every agent keeps a session in which the model has said nothing.
+        let is_empty = result.status == Status::Failed && result.usage == Usage::default();
+        lines.extend((!is_empty).then(|| format::resume_hint(&ui.program, id)));
         ui.note(lines.join("\n"));
     }
     result.error.iter().for_each(|failure| ui.explain(failure));

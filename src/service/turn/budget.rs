@@ -1,8 +1,9 @@
 //! A turn's limits on cost and model calls, subagents' included.
 
+use super::choice::require_price;
 use crate::{
     model::{Code, Error, Limits, Result, Usage, dollars},
-    provider::{Catalog, Signal, split_variant},
+    provider::{Catalog, Signal},
 };
 
 pub struct Budget<'a> {
@@ -18,27 +19,13 @@ impl<'a> Budget<'a> {
         Self { limits, catalog, spent: Usage::default(), begun: 0, ended: 0 }
     }
 
-    /// A model that the agent counts as free would never reach the limit.
-    pub fn require_price(&self, model: &str) -> Result<()> {
-        let id = split_variant(model).0;
-        if self.limits.cost.is_none()
-            || self.catalog.prices_all
-            || self.catalog.model(id).is_some_and(|model| model.price.is_some())
-        {
-            return Ok(());
-        }
-        Err(Error::new(
-            Code::PriceUnknown,
-            format!("A cost limit cannot hold for {id}, whose price the agent does not know."),
-            "Give the model a `cost` in the agent's config, or use --max-steps instead.",
-        ))
-    }
-
     /// Fails when the turn must stop.
     pub fn observe(&mut self, signal: &Signal) -> Result<()> {
         match signal {
             Signal::Step(model) => {
-                let allowed = self.allows_call().and_then(|()| self.require_price(model));
+                let allowed = self
+                    .allows_call()
+                    .and_then(|()| self.limits.cost.map_or(Ok(()), |_| require_price(self.catalog, model)));
                 self.begun += 1;
                 allowed
             }

@@ -12,6 +12,7 @@ use crate::{
 pub struct Wanted<'a> {
     pub model: Option<String>,
     pub fallback_model: Option<String>,
+    pub has_cost_limit: bool,
     pub agent: Option<String>,
     pub earlier: Option<&'a Session>,
     pub files: &'a [Attachment],
@@ -68,7 +69,20 @@ pub fn from_catalog(catalog: &Catalog, wanted: &Wanted) -> Result<Choice> {
     let model = given_model.or(agent.model.as_deref()).or(catalog.configured_model.as_deref());
     require_model(catalog, model, given_model.is_some(), wanted.files)?;
     let fallback = wanted.fallback_model.as_deref().filter(|fallback| Some(*fallback) != model);
-    fallback.iter().try_for_each(|fallback| require_model(catalog, Some(fallback), true, wanted.files))?;
+    fallback
+        .iter()
+        .try_for_each(|fallback| require_model(catalog, Some(fallback), true, wanted.files))
+        .map_err(|error| Error {
+            message: format!(
+                "{} It is the fallback, from --fallback-model or `turn.fallbackModel`.",
+                error.message
+            ),
+            ..error
+        })?;
+    if wanted.has_cost_limit {
+        let mut models = model.or(catalog.fallback_model.as_deref()).into_iter().chain(fallback);
+        models.try_for_each(|model| require_price(catalog, model))?;
+    }
     Ok(Choice {
         model: model.map(String::from),
         fallback: fallback.map(String::from),
@@ -97,6 +111,19 @@ fn require_model(catalog: &Catalog, model: Option<&str>, is_given: bool, files: 
         false => Error::choices(id.unwrap_or_default(), catalog.models.iter().map(|model| model.id.as_str())),
     };
     Err(Error::new(Code::ModelUnknown, message, next))
+}
+
+/// A model that the agent counts as free would never reach a cost limit.
+pub fn require_price(catalog: &Catalog, model: &str) -> Result<()> {
+    let id = split_variant(model).0;
+    if catalog.prices_all || catalog.model(id).is_some_and(|model| model.price.is_some()) {
+        return Ok(());
+    }
+    Err(Error::new(
+        Code::PriceUnknown,
+        format!("A cost limit cannot hold for {id}, whose price the agent does not know."),
+        "Give the model a `cost` in the agent's config, or use --max-steps in place of --max-cost and `turn.maxCost`.",
+    ))
 }
 
 fn require_loaded(deny: &Deny, catalog: &Catalog) -> Result<()> {

@@ -189,6 +189,7 @@ async fn attempt(
     let wanted = choice::Wanted {
         model,
         fallback_model,
+        has_cost_limit: limits.cost.is_some(),
         agent,
         earlier: earlier.as_ref(),
         files: &prompt.files,
@@ -197,8 +198,6 @@ async fn attempt(
     let (choice, catalog) = stop.unless(lease.closing().unless(choice::choose(lease, &wanted))).await?;
     report.also_mask(lease.cleaner(&target, &catalog, &past_secrets));
     let budget = Budget::new(limits, &catalog);
-    let first_model = choice.model.as_ref().or(catalog.fallback_model.as_ref());
-    first_model.into_iter().chain(&choice.fallback).try_for_each(|model| budget.require_price(model))?;
     // An agent that takes snapshots of its own writes files when it loads the workspace.
     held.before = early?.or(snapshot(|it| !it.lists_files).await?);
     let stored = report.stored.clone();

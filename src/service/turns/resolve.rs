@@ -1,6 +1,8 @@
 //! From a client's order and config to what the turn function gets. All that can be refused early is refused here.
 
 use std::{
+    fs::File,
+    io::Read,
     path::{Path, PathBuf},
     time::{Duration, Instant},
 };
@@ -211,6 +213,7 @@ fn patch_path(caller: &Caller, given: &Path) -> Result<PathBuf> {
         _ if is_stream || path.metadata().is_ok_and(|file| !file.is_file()) => {
             "it is not a regular file".into()
         }
+        _ if is_other_file(&path) => "it holds something that is no patch, which would be lost".into(),
         Some(Err(error)) if error.kind() == std::io::ErrorKind::NotFound => {
             "its folder does not exist".into()
         }
@@ -221,7 +224,14 @@ fn patch_path(caller: &Caller, given: &Path) -> Result<PathBuf> {
         }
     };
     let message = format!("Cannot write the patch to {}: {problem}.", given.display());
-    Err(Error::new(Code::Usage, message, "Give --patch a file in an existing folder."))
+    Err(Error::new(Code::Usage, message, "Give --patch a new file in an existing folder."))
+}
+
+fn is_other_file(path: &Path) -> bool {
+    const PATCH_START: &[u8] = b"diff --git ";
+    let mut start = Vec::new();
+    let _ = File::open(path).and_then(|file| file.take(PATCH_START.len() as u64).read_to_end(&mut start));
+    !start.is_empty() && start != PATCH_START
 }
 
 /// The agent for a worktree, whose config is the last commit's and can differ from the checkout's.
