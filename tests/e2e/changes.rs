@@ -227,7 +227,7 @@ fn stall_git(world: &World, filter: &str) {
 fn a_worktree_that_is_slow_to_fill_is_given_up_in_time() {
     let world = World::new(Agent::V2);
     stall_git(&world, "smudge");
-    let run = world.start(&["run", "--json", "--worktree", "--timeout", "3s", "hi"]);
+    let run = world.start(&["run", "--json", "--worktree", "--timeout", "6s", "hi"]);
     let filter = world.pid_in("tool.pid");
     assert_eq!(run.finish().exits(12).json()["error"]["code"], "TIMEOUT");
     eventually("the filter ends", || !is_alive(filter));
