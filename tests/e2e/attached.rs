@@ -130,7 +130,7 @@ fn a_url_that_is_not_opencode_fails_and_names_the_phase() {
         }
     });
     let mute = relay::listen(|mut client| drop(client.read_to_end(&mut Vec::new())));
-    let closed = Model::start(world.agent).url;
+    let (closed, _held) = closed_port();
     for (url, problem) in [(web_page, "not as OpenCode"), (mute, "never answered"), (closed, "refused")] {
         world.set(BASE_URL, &url);
         world.fails(

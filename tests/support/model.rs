@@ -195,6 +195,13 @@ impl Model {
     }
 }
 
+/// A URL that refuses connections. The socket keeps other tests from taking its port.
+pub fn closed_port() -> (String, tokio::net::TcpSocket) {
+    let socket = tokio::net::TcpSocket::new_v4().expect("a socket");
+    socket.bind(([127, 0, 0, 1], 0).into()).expect("bind");
+    (format!("http://{}/v1", socket.local_addr().expect("address")), socket)
+}
+
 fn lock(shared: &Mutex<Shared>) -> MutexGuard<'_, Shared> {
     shared.lock().expect("no test panics while holding it")
 }

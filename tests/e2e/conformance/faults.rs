@@ -35,7 +35,8 @@ fn a_model_that_keeps_failing_is_given_up(world: &mut World) {
     {
         world.fails(world.run(&["run", "--json", &world.model.script([failure])]), 11, code);
     }
-    world.use_model(&Model::start(world.agent).url);
+    let (closed, _held) = closed_port();
+    world.use_model(&closed);
     world.fails(world.run(&["run", "--json", "hi"]).mentions(&["retry 1"]), 11, "MODEL_UNAVAILABLE");
 }
 
