@@ -267,3 +267,18 @@ fn codexs_own_models_ask_delegate_and_keep_their_effort() {
     world.run(&["run", "--agent", "plan", "hi"]).exits(0);
     assert_eq!(world.model.last_request()["reasoning"]["effort"], "high");
 }
+
+#[test]
+fn claude_codes_note_on_a_stopped_task_does_not_end_the_next_turn() {
+    let (world, gate) = (World::new(Agent::CLAUDE), Gate::default());
+    let background = call("shell", json!({ "command": LONG_COMMAND, "run_in_background": true }));
+    let prompt = world.model.script([background, wait(&gate).say("Started."), say("Fine.")]);
+    let run = world.start(&["run", "--on-ask", "allow", &prompt]);
+    world.pid_in("tool.pid");
+    gate.open();
+    run.finish().exits(0);
+    // A slow snapshot holds the prompt back until Claude Code has dealt with its note.
+    write(world.workspace.join(".gitattributes"), "tool.pid filter=slow\n");
+    world.git(&world.workspace, &["config", "filter.slow.clean", "sleep 1; cat"]);
+    assert_eq!(world.json(&["sessions", "resume", "last", "Go on."])["answer"], "Fine.");
+}

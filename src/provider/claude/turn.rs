@@ -211,6 +211,10 @@ impl Turn {
     }
 
     fn result(&mut self, ledger: &mut Ledger, result: &Value) {
+        // On a resume it first notes the tasks that ended with its last process, in a turn of its own.
+        if result["origin"]["kind"] == "task-notification" && result["num_turns"] == 0 && !self.has_result {
+            return;
+        }
         let total = tools::total_usage(&result["model_usage_since_last_result"]);
         ledger.spent_besides("", total.without(std::mem::take(&mut self.counted)));
         self.known_cost = self.known_cost.and(result["total_cost_usd"].as_f64());

@@ -15,7 +15,9 @@ fn a_limit_stops_the_turn_and_leaves_it_resumable(world: &mut World) {
         }
         let result = world.fails(run, 12, code);
         let tokens = ["inputTokens", "outputTokens"].map(|key| result["usage"][key].as_u64().unwrap());
-        assert_eq!((&*world.read("steps"), tokens[0] + tokens[1]), ("x\nx\nx\n", 3300));
+        assert_eq!(world.read("steps"), "x\nx\nx\n");
+        // The fourth call's input is counted if it had been sent.
+        assert!((3300..4400).contains(&(tokens[0] + tokens[1])), "{tokens:?}");
         std::fs::remove_file(world.workspace.join("steps")).unwrap();
     }
     let two_steps = world.model.script([shell("true"), say("Resumed.")]);

@@ -81,6 +81,12 @@ fn a_killed_cli_in_ci_leaves_nothing(world: &mut World) {
 
 fn a_killed_runtime_leaves_a_resumable_session(world: &mut World) {
     let (run, tool) = working(world, &[]);
+    if world.agent == Agent::CLAUDE {
+        // It writes its history a moment late.
+        eventually("the agent has stored the turn", || {
+            world.run(&["sessions", "export", "last", "--format", "json"]).stdout.contains("tool.pid")
+        });
+    }
     signal(pid(&world.runtimes()[0]["pid"]), Signal::KILL);
     world.ends(run.finish(), 9, "interrupted", Some("RUNTIME_LOST"));
     assert!(!is_alive(tool) && world.runtimes().is_empty());
