@@ -52,7 +52,7 @@ impl Environment {
     }
 
     pub fn secrets(&self) -> Vec<String> {
-        self.vars.iter().flat_map(|(name, value)| secrets::in_setting(name, value)).collect()
+        secrets::in_variables(&self.vars)
     }
 
     /// XDG rules hold on macOS too, as they do for the agents.

@@ -13,8 +13,7 @@ use super::{
     types::{About, Hello},
 };
 use crate::{
-    config::Environment,
-    config::program::said_in,
+    config::{Environment, program::said_in},
     model::{Code, Error, Result},
 };
 

@@ -9,8 +9,7 @@ use std::{
 use tokio::process::Command;
 
 use crate::{
-    config::Environment,
-    config::program,
+    config::{Environment, program},
     model::{Code, Error, Result},
 };
 

@@ -12,9 +12,12 @@ use crate::{
 /// Notes the secrets among the agent's variables. Those in its files are read again by each command.
 pub fn remember(index: &Index, session: &str, target: &Target) -> Result<()> {
     let traces = index.traces(session)?;
-    let given = target.env.iter().flat_map(|(name, value)| secrets::in_setting(name, value));
-    let new = given.filter(|secret| traces.iter().all(|trace| !trace.is_of(secret)));
-    index.add_traces(session, new.map(|secret| Trace::of(&secret)))
+    let mut new = secrets::in_variables(&target.env);
+    new.retain(|secret| traces.iter().all(|trace| !trace.is_of(secret)));
+    if new.is_empty() {
+        return Ok(());
+    }
+    index.add_traces(session, new.iter().map(|secret| Trace::of(secret)))
 }
 
 pub struct Forgotten(Vec<Trace>);

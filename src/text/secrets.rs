@@ -112,6 +112,10 @@ pub fn in_setting(name: &str, value: &str) -> Vec<String> {
     headers.chain([(name, value)]).filter_map(|(name, value)| in_value(name, value)).collect()
 }
 
+pub fn in_variables<'a>(variables: impl IntoIterator<Item = (&'a String, &'a String)>) -> Vec<String> {
+    variables.into_iter().flat_map(|(name, value)| in_setting(name, value)).collect()
+}
+
 pub fn in_json(document: &Value, found: &mut Vec<String>) {
     match document {
         Value::Array(items) => items.iter().for_each(|item| in_json(item, found)),
